@@ -1,0 +1,98 @@
+"""Profile Intel GPUs from Python.
+
+    with l0metrics.profile() as prof, prof.region("forward"):
+        model(batch)
+    print(prof.recording.summary())
+
+Importing the package loads no library and sets no variable. Each name below is imported at its first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from l0metrics.backend import open
+    from l0metrics.capture.profile import Profile, profile
+    from l0metrics.capture.regions import region
+    from l0metrics.errors import (
+        BusyError,
+        ClosedError,
+        DataError,
+        DeviceLostError,
+        DriverError,
+        Error,
+        NotFoundError,
+        PermissionDeniedError,
+        UnsupportedError,
+    )
+    from l0metrics.formats.load import load
+    from l0metrics.handles.device import Device
+    from l0metrics.handles.group import MetricGroup
+    from l0metrics.handles.runtime import Runtime
+    from l0metrics.handles.streamer import Streamer
+    from l0metrics.metric import Metric
+    from l0metrics.recording.recording import Recording
+    from l0metrics.table import Table
+
+_MODULES = {
+    "backend": ["open"],
+    "capture.profile": ["Profile", "profile"],
+    "capture.regions": ["region"],
+    "errors": [
+        "BusyError",
+        "ClosedError",
+        "DataError",
+        "DeviceLostError",
+        "DriverError",
+        "Error",
+        "NotFoundError",
+        "PermissionDeniedError",
+        "UnsupportedError",
+    ],
+    "formats.load": ["load"],
+    "handles.device": ["Device"],
+    "handles.group": ["MetricGroup"],
+    "handles.runtime": ["Runtime"],
+    "handles.streamer": ["Streamer"],
+    "metric": ["Metric"],
+    "recording.recording": ["Recording"],
+    "table": ["Table"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = [
+    "BusyError",
+    "ClosedError",
+    "DataError",
+    "Device",
+    "DeviceLostError",
+    "DriverError",
+    "Error",
+    "Metric",
+    "MetricGroup",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "Profile",
+    "Recording",
+    "Runtime",
+    "Streamer",
+    "Table",
+    "UnsupportedError",
+    "load",
+    "open",
+    "profile",
+    "region",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

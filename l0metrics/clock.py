@@ -1,0 +1,44 @@
+"""The host's time. The mock replaces it with virtual time, so that tests never sleep."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+
+class Clock:
+    """Integer nanoseconds on the monotonic clock, which all processes of a machine share."""
+
+    def __init__(self) -> None:
+        # An attribute, not a method: region edges call it, and a Python frame would double their cost.
+        self.now_ns: Callable[[], int] = time.monotonic_ns
+
+    def wall_ns(self) -> int:
+        return time.time_ns()
+
+    def driver_ns(self) -> int:
+        """The clock that Level Zero pairs with GPU timestamps. It drifts from `now_ns`."""
+        if sys.platform == "linux":
+            return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+        return self.now_ns()
+
+    def sleep(self, duration_ns: int) -> None:
+        time.sleep(duration_ns / 1e9)
+
+    def repeat(self, interval_ns: int, action: Callable[[], object]) -> Callable[[], None]:
+        """Call `action` at that interval in the background. Returns the function that ends the calls."""
+        stopped = threading.Event()
+
+        def loop() -> None:
+            while not stopped.wait(interval_ns / 1e9):
+                action()
+
+        def stop() -> None:
+            stopped.set()
+            thread.join()
+
+        thread = threading.Thread(target=loop, name="l0metrics-sampler", daemon=True)
+        thread.start()
+        return stop

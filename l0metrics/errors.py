@@ -1,0 +1,70 @@
+"""The exceptions. A message says what failed, the likely cause, and how to fix it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that l0metrics raises."""
+
+
+class UsageError(Error, ValueError):
+    """An argument is out of range, or calls came in the wrong order."""
+
+
+class NotFoundError(Error, LookupError):
+    """No device, group, metric, region or file has that name."""
+
+
+class ClosedError(Error):
+    """A handle was used after it, or its parent, was closed."""
+
+
+class DataError(Error):
+    """Raw data or a file is not what it should be."""
+
+
+class DriverError(Error):
+    """A driver refused a call.
+
+    `function` is the C function's name and `result` the name of its result code. Both are None where we
+    refused the call ourselves, because the driver would have crashed or hung.
+    """
+
+    def __init__(self, message: str, function: str | None = None, result: str | None = None) -> None:
+        super().__init__(message)
+        self.function = function
+        self.result = result
+
+
+class UnsupportedError(DriverError):
+    """This GPU, driver or machine lacks the feature."""
+
+
+class PermissionDeniedError(DriverError):
+    """The kernel keeps the device or its counters from this user."""
+
+
+class BusyError(DriverError):
+    """Something else holds the counters."""
+
+
+class DeviceLostError(DriverError):
+    """The GPU was reset or removed."""
+
+
+def not_found(kind: str, name: object, known: Iterable[str], where: str = "") -> NotFoundError:
+    """The error for an unknown name, with the nearest known ones. `where` reads like " on the B580"."""
+    by_case = {candidate.casefold(): candidate for candidate in known}
+    wanted = str(name).casefold()[:100]
+    near = difflib.get_close_matches(wanted, by_case, n=3) or [key for key in by_case if wanted in key][:3]
+    if near:
+        hint = f"Did you mean {' or '.join(by_case[key] for key in near)}?"
+    elif by_case:
+        names = list(by_case.values())
+        hint = f"Known: {', '.join(names[:12])}{f' and {len(names) - 12} more' if len(names) > 12 else ''}."
+    else:
+        hint = "There are none."
+    return NotFoundError(f"No {kind} {name!r}{where}. {hint}")

@@ -1,0 +1,56 @@
+"""What a hardware metric is, and how its values combine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal
+
+Sampling = Literal["time", "event"]
+
+# In the order of Level Zero's and Metrics Discovery's enumerations, which agree.
+METRIC_TYPES = ("duration", "event", "event_with_range", "throughput", "timestamp", "flag", "ratio", "raw")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One column of a metric group."""
+
+    name: str
+    unit: str = ""
+    """As Intel spells it ("percent", "bytes", "GBpS"); empty if there is none."""
+    type: str = field(default="event", repr=False)
+    """One of duration, event, event_with_range, throughput, timestamp, flag, ratio, raw and ip."""
+    value_type: str = field(default="uint64", repr=False)
+    """The NumPy type of its values: uint32, uint64, float32, float64 or bool."""
+    description: str = field(default="", repr=False)
+    component: str = field(default="", repr=False)
+    tier: int = field(default=0, repr=False)
+    group: str = ""
+    sampling: Sampling = field(default="time", repr=False)
+    domain: int = field(default=0, repr=False)
+    address: int = field(default=0, repr=False, compare=False)
+    """The driver's handle; 0 for a metric that was read from a file."""
+
+
+class Aggregation(Enum):
+    """How a metric's values combine over time and across tiles."""
+
+    COUNT = auto()  # Adds up over both.
+    LEVEL = auto()  # A mean weighted by time over both: percentages and frequencies.
+    RATE = auto()  # A mean over time that adds up across tiles.
+    ELAPSED = auto()  # Adds up over time, but passes on all tiles at once.
+    NONE = auto()  # Describes one report: stamps, flags and ids.
+
+
+def aggregation_of(metric: Metric) -> Aggregation:
+    # Intel's types alone do not tell: GpuTime is a duration or an event, and Gti*Throughput holds bytes.
+    if metric.type in ("timestamp", "flag", "raw", "ip") or metric.name == "ReportReason":
+        return Aggregation.NONE
+    if metric.name in ("GpuTime", "GpuCoreClocks", "GpuSliceClocksCount"):
+        return Aggregation.ELAPSED
+    if metric.unit.endswith(("pS", "/s")):
+        return Aggregation.RATE
+    if metric.type == "ratio" or metric.unit in ("percent", "MHz", "Hz", "number"):
+        return Aggregation.LEVEL
+    return Aggregation.COUNT
