@@ -1,0 +1,114 @@
+"""The one place through which every Level Zero call goes."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Callable, Container
+from typing import Any
+
+from l0metrics.abi import constants
+from l0metrics.abi._ffi import ffi as _generated_ffi
+from l0metrics.errors import BusyError, DeviceLostError, DriverError, PermissionDeniedError, UnsupportedError
+
+CData = Any
+ffi: Any = _generated_ffi
+
+log = logging.getLogger("l0metrics.trace")
+
+_ERRORS: dict[int, tuple[type[DriverError], str]] = {
+    constants.ZE_RESULT_ERROR_DEVICE_LOST: (DeviceLostError, "The GPU was reset or removed; see `dmesg`."),
+    constants.ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET: (DeviceLostError, "The GPU needs a reset; see `dmesg`."),
+    constants.ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS: (PermissionDeniedError, "The kernel denied it to this user."),
+    constants.ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE: (BusyError, "Close whatever else uses these counters."),
+    constants.ZE_RESULT_ERROR_NOT_AVAILABLE: (BusyError, "Something else uses these counters."),
+    constants.ZE_RESULT_ERROR_UNSUPPORTED_FEATURE: (UnsupportedError, "This driver or loader lacks the feature."),
+    constants.ZE_RESULT_ERROR_UNSUPPORTED_VERSION: (UnsupportedError, "The driver and the loader do not match."),
+    constants.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE: (UnsupportedError, "The driver lacks something it needs."),
+}
+
+
+def result_name(result: int) -> str:
+    return constants.RESULT_NAMES.get(result, f"{result:#x}")
+
+
+def error_for(function: str, result: int) -> DriverError:
+    kind, advice = _ERRORS.get(result, (DriverError, ""))
+    return kind(f"{function} returned {result_name(result)}. {advice}".rstrip(), function, result_name(result))
+
+
+def address_of(pointer: CData) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
+def new(ctype: str, **fields: object) -> CData:
+    """A zeroed struct with its `stype` filled in. The caller keeps alive whatever `fields` point to."""
+    if ctype in constants.STYPES:
+        fields = {"stype": constants.STYPES[ctype], **fields}
+    return ffi.new(f"{ctype} *", fields or None)
+
+
+def trace_if_asked() -> bool:
+    """Whether L0METRICS_TRACE is on. If so, make sure that the log goes somewhere."""
+    if os.environ.get("L0METRICS_TRACE", "0") in ("", "0"):
+        return False
+    log.setLevel(logging.DEBUG)
+    if not log.hasHandlers():
+        log.addHandler(logging.StreamHandler())
+    return True
+
+
+class Api:
+    """Checked calls into a library. `export` finds a function by name, or gives None."""
+
+    def __init__(self, export: Callable[[str], CData | None]) -> None:
+        self._export = export
+        self._functions: dict[str, CData | None] = {}
+        self._traced = trace_if_asked()
+
+    def find(self, name: str) -> CData | None:
+        """Bind a function at its first use: old loaders lack some."""
+        if name not in self._functions:
+            self._functions[name] = self._export(name)
+        return self._functions[name]
+
+    def call(self, name: str, *args: object, allow: Container[int] = ()) -> int:
+        """Call a function. Raise unless it succeeds or its result is in `allow`."""
+        function = self.find(name)
+        if function is None:
+            raise UnsupportedError(f"This Level Zero loader or driver has no {name}. Install a newer one.", name)
+        started = time.perf_counter_ns()
+        result: int = function(*args)
+        if self._traced:
+            elapsed_us = (time.perf_counter_ns() - started) / 1e3
+            log.debug("%s(%s) -> %s in %.1f us", name, ", ".join(map(_show, args)), result_name(result), elapsed_us)
+        if result != constants.ZE_RESULT_SUCCESS and result not in allow:
+            raise error_for(name, result)
+        return result
+
+    def get(self, name: str, ctype: str, *args: object, **fields: object) -> CData:
+        """Call a function whose last parameter is an output, and return the pointer to that."""
+        output = new(ctype, **fields)
+        self.call(name, *args, output)
+        return output
+
+    def list(self, name: str, ctype: str, *owners: object) -> tuple[CData, ...]:
+        """Call a function that ends in a count and an array: first for the count, then for the items."""
+        count = ffi.new("uint32_t *")
+        self.call(name, *owners, count, ffi.NULL)
+        if count[0] == 0:
+            return ()  # A second call with zero would only ask for the count again.
+        items = ffi.new(f"{ctype}[]", count[0])
+        self.call(name, *owners, count, items)
+        return tuple(items[0 : min(count[0], len(items))])
+
+
+def _show(argument: object) -> str:
+    if isinstance(argument, bytes) and len(argument) > 64:
+        return f"<{len(argument)} bytes>"
+    if isinstance(argument, ffi.CData) and ffi.typeof(argument).kind in ("pointer", "array"):
+        if argument and ffi.typeof(argument).cname in ("uint32_t *", "uint64_t *", "size_t *"):
+            return f"&{argument[0]}"
+        return hex(address_of(argument)) if argument else "NULL"
+    return repr(argument)
