@@ -1,0 +1,1 @@
+"""Raw reports to NumPy columns, with no device or driver."""

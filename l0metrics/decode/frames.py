@@ -1,0 +1,121 @@
+"""The frames in which a device with several tiles wraps each tile's raw data."""
+
+from __future__ import annotations
+
+import struct
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from l0metrics.errors import DataError, UsageError
+
+Buffer = Any  # Whatever has the buffer protocol, which Python cannot name before 3.12.
+
+MOST_TILES = 64
+
+_OA_MAGIC = 0xFFFEDCBA
+_OA_HEADER = struct.Struct("<5I")  # Magic, tile count, and where the offsets, the sizes and the data begin.
+_STALL_MAGIC = 0xFEEDBCBA
+_STALL_HEADER = struct.Struct("<4I")  # Magic, size, tile, and a reserved word.
+
+
+def as_bytes(raw: Buffer) -> memoryview:
+    """Any buffer as flat bytes, copied only if it is not contiguous."""
+    try:
+        view = memoryview(raw)
+    except (TypeError, ValueError):
+        raise UsageError(f"Raw data must be bytes or another buffer, not {type(raw).__name__}.") from None
+    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+
+
+def is_framed(raw: Buffer) -> bool:
+    """Whether the data starts with a frame of either format."""
+    return int.from_bytes(as_bytes(raw)[:4], "little") in (_OA_MAGIC, _STALL_MAGIC)
+
+
+def split_oa(raw: Buffer) -> dict[int, memoryview]:
+    """Each tile's reports, from any number of joined reads. Data without frames is tile 0's."""
+    data = as_bytes(raw)
+    if not is_framed(data):
+        return {0: data}
+    pieces: dict[int, list[memoryview]] = defaultdict(list)
+    start = 0
+    while start < len(data):
+        frame = data[start:]
+        tiles, offsets_at, sizes_at, data_at = _header(_OA_HEADER, _OA_MAGIC, frame, start)
+        tables = (offsets_at, sizes_at)
+        if not 0 < tiles <= MOST_TILES or min(tables) < _OA_HEADER.size or max(tables) + 4 * tiles > data_at:
+            raise DataError(f"The frame at byte {start} of the raw data has a damaged header.")
+        _need(frame, data_at, start)
+        offsets, sizes = (struct.unpack_from(f"<{tiles}I", frame, table) for table in tables)
+        end = data_at
+        for offset, size, tile in sorted(zip(offsets, sizes, range(tiles), strict=True)):
+            first = data_at + offset
+            if size:
+                if first < end:
+                    raise DataError(f"The tiles overlap in the frame at byte {start} of the raw data.")
+                end = first + size
+            pieces[tile].append(frame[first : first + size])
+        _need(frame, end, start)
+        start += end
+    return _joined(pieces)
+
+
+def split_stall(raw: Buffer) -> dict[int, memoryview]:
+    """Each tile's stall records, from any number of joined reads. Data without frames is tile 0's."""
+    data = as_bytes(raw)
+    if not is_framed(data):
+        return {0: data}
+    pieces: dict[int, list[memoryview]] = defaultdict(list)
+    start = 0
+    while start < len(data):
+        frame = data[start:]
+        size, tile, _ = _header(_STALL_HEADER, _STALL_MAGIC, frame, start)
+        if tile >= MOST_TILES:
+            raise DataError(f"The frame at byte {start} of the raw data has a damaged header.")
+        end = _STALL_HEADER.size + size
+        _need(frame, end, start)
+        pieces[tile].append(frame[_STALL_HEADER.size : end])
+        start += end
+    return _joined(pieces)
+
+
+def join_oa(tiles: Sequence[Buffer]) -> bytes:
+    """One read of a root device, from each tile's reports."""
+    pieces = [as_bytes(tile) for tile in tiles]
+    sizes = np.array([len(piece) for piece in pieces], "<u4")
+    offsets = np.cumsum(sizes, dtype="<u4") - sizes
+    at = _OA_HEADER.size
+    header = _OA_HEADER.pack(_OA_MAGIC, len(pieces), at, at + sizes.nbytes, at + 2 * sizes.nbytes)
+    return b"".join([header, offsets.tobytes(), sizes.tobytes(), *pieces])
+
+
+def join_stall(tiles: Sequence[Buffer]) -> bytes:
+    """One read of a root device, from each tile's stall records. A tile without records gets an empty frame."""
+    parts: list[bytes | memoryview] = []
+    for tile, records in enumerate(map(as_bytes, tiles)):
+        parts += _STALL_HEADER.pack(_STALL_MAGIC, len(records), tile, 0), records
+    return b"".join(parts)
+
+
+def _header(header: struct.Struct, magic: int, frame: memoryview, start: int) -> list[int]:
+    _need(frame, header.size, start)
+    found, *fields = header.unpack_from(frame)
+    if found != magic:
+        raise DataError(f"Byte {start} of the raw data starts no frame of this group. Is it another group's data?")
+    return fields
+
+
+def _need(frame: memoryview, size: int, start: int) -> None:
+    if size > len(frame):
+        raise DataError(
+            f"The raw data is truncated: the frame at byte {start} needs {size} bytes, but has {len(frame)}."
+        )
+
+
+def _joined(pieces: Mapping[int, Sequence[memoryview]]) -> dict[int, memoryview]:
+    return {
+        tile: parts[0] if len(parts) == 1 else memoryview(b"".join(parts)) for tile, parts in sorted(pieces.items())
+    }
