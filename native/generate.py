@@ -1,0 +1,63 @@
+"""Turns the headers in include/ into the cffi module and the constants of l0metrics.abi. Run by `make generate`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import cffi
+
+NATIVE = Path(__file__).resolve().parent
+
+DEFINE = re.compile(r"^#define (\w+) (\w+)", re.MULTILINE)
+FUNCTION = re.compile(r"^(\w+) (\w+)\(([^;]*)\);", re.MULTILINE)
+STYPE = re.compile(r" stype; +// (\w+)$[^}]*} (\w+);", re.MULTILINE)
+
+
+def declarations() -> str:
+    """All headers as one text. The others build on level_zero.h, so it comes first."""
+    headers = sorted(NATIVE.glob("include/*.h"), key=lambda path: (path.name != "level_zero.h", path.name))
+    return "\n".join(path.read_text(encoding="utf-8") for path in headers)
+
+
+def write_ffi(text: str, path: Path) -> None:
+    """Write the out-of-line module. `ffi.typeof` knows no function names, so each function gets a `_fn` typedef."""
+    pointers = [f"typedef {result} (*{name}_fn)({parameters});" for result, name, parameters in FUNCTION.findall(text)]
+    builder = cffi.FFI()
+    builder.cdef("\n".join([text, *pointers]))
+    builder.set_source("l0metrics.abi._ffi", None)
+    builder.emit_python_code(str(path))
+
+
+def write_constants(text: str, path: Path) -> None:
+    """Write the constants as plain Python, which editors and type checkers can read."""
+    defines = dict(DEFINE.findall(text))
+    lines = [
+        '"""Level Zero\'s constants. `make generate` writes this file from native/include; do not edit it."""',
+        "",
+        *(f"{name} = {value.upper().replace('X', 'x')}" for name, value in defines.items()),
+        *_block("RESULT_NAMES: dict[int, str] = {", (f'{name}: "{name}"' for name in defines if _is_result(name)), "}"),
+        *_block("STYPES: dict[str, int] = {", (f'"{struct}": {stype}' for stype, struct in STYPE.findall(text)), "}"),
+        *_block("FUNCTIONS: tuple[str, ...] = (", (f'"{name}"' for _, name, _ in FUNCTION.findall(text)), ")"),
+    ]
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _is_result(name: str) -> bool:
+    return name.startswith(("ZE_RESULT_", "ZE_INTEL_RESULT_"))
+
+
+def _block(opening: str, items: Iterable[str], closing: str) -> list[str]:
+    return ["", opening, *(f"    {item}," for item in items), closing]
+
+
+def generate(folder: Path) -> None:
+    """Write both files into `folder`."""
+    text = declarations()
+    write_ffi(text, folder / "_ffi.py")
+    write_constants(text, folder / "constants.py")
+
+
+if __name__ == "__main__":
+    generate(NATIVE.parent / "l0metrics" / "abi")
