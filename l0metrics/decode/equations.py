@@ -29,7 +29,7 @@ RESULT_TYPES = ("uint32", "uint64", "bool", "float32")
 INFORMATION_TYPES = ("report_reason", "value", "flag", "timestamp", "context_id_tag", "sample_phase", "gpu_node")
 
 API_MASKS: Mapping[Sampling, int] = {"time": 0x1, "event": 0x60}
-TIER_1 = 0x100  # The usage flag of the first tier; the other three follow it.
+TIER_1 = 0x400  # The usage flag of the first tier; the other three follow it.
 
 # The NumPy scalar's type is the symbol's type, which decides how equations convert it.
 Symbol = np.uint32 | np.uint64 | np.float32 | np.bool_ | str | bytes
