@@ -11,6 +11,9 @@ from collections.abc import Callable
 class Clock:
     """Integer nanoseconds on the monotonic clock, which all processes of a machine share."""
 
+    checkpoint_ns = 250_000_000
+    """How often a capture saves what it has, which is all that a crash can lose."""
+
     def __init__(self) -> None:
         # An attribute, not a method: region edges call it, and a Python frame would double their cost.
         self.now_ns: Callable[[], int] = time.monotonic_ns

@@ -2,7 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+
+from l0metrics.errors import DriverError, PermissionDeniedError, UnsupportedError
+from l0metrics.gpu import INTEL_VENDOR_ID
+
+MDAPI_LIBRARIES = {"libigdmd.so.1": "intel-metrics-discovery", "libigdml.so.1": "intel-metrics-library"}
+PARANOID_SETTINGS = {"xe": "dev.xe.observation_paranoid", "i915": "dev.i915.perf_stream_paranoid"}
+
+_DISPLAY_CLASS = 0x03
+_CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
 
 
 @dataclass(frozen=True)
@@ -18,6 +32,25 @@ class BusGpu:
 
 
 @dataclass(frozen=True)
+class Obstacle:
+    """Something that keeps a user from the counters, and how to remove it."""
+
+    cause: str
+    fix: str
+    kind: type[DriverError] = UnsupportedError
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.fix}"
+
+    def error(self, what_failed: str, refusal: DriverError | None = None) -> DriverError:
+        """The exception to raise. `refusal` is the driver's answer, whose code alone rarely tells the cause."""
+        if refusal is None or refusal.result is None:
+            return self.kind(f"{what_failed}. {self}")
+        message = f"{what_failed}: {refusal.function} returned {refusal.result}. {self}"
+        return self.kind(message, refusal.function, refusal.result)
+
+
+@dataclass(frozen=True)
 class Host:
     """The facts that explain why a driver refuses. The defaults describe a machine with no GPU."""
 
@@ -30,4 +63,112 @@ class Host:
     """Which of libigdmd.so.1 and libigdml.so.1 cannot be loaded."""
     container: bool = False
     hides_bus: str | None = None
-    """"Windows" or "WSL", where a GPU may be present although the bus shows none."""
+    """The name of a system (Windows, WSL) where a GPU may be present although the bus shows none."""
+
+    def bus_obstacle(self) -> Obstacle | None:
+        if self.gpus:
+            return None
+        if self.hides_bus:
+            cause = f"{self.hides_bus} gives no access to Intel's GPU counters."
+            return Obstacle(cause, 'Capture on Linux; recordings and backend="mock" work here.')
+        return Obstacle("No Intel GPU is on the PCI bus.", "To try l0metrics without one, set L0METRICS_BACKEND=mock.")
+
+    def kernel_obstacle(self) -> Obstacle | None:
+        if not self.gpus or any(gpu.kernel_driver in PARANOID_SETTINGS for gpu in self.gpus):
+            return None
+        gpu = self.gpus[0]
+        owner = f"is bound to {gpu.kernel_driver}, not to xe or i915" if gpu.kernel_driver else "has no kernel driver"
+        return Obstacle(
+            f"The GPU at {gpu.pci_address} {owner}.",
+            "Run `sudo modprobe xe` (i915 for GPUs before Arc B). If `sudo dmesg` then mentions force_probe, "
+            f"install a newer kernel or boot with xe.force_probe={gpu.device_id:04x}.",
+        )
+
+    def node_obstacle(self) -> Obstacle | None:
+        bound = [gpu for gpu in self.gpus if gpu.kernel_driver in PARANOID_SETTINGS]
+        if not bound or any(gpu.render_node and gpu.node_accessible for gpu in bound):
+            return None
+        gpu = max(bound, key=lambda gpu: gpu.render_node is not None)
+        if gpu.render_node is None:
+            fix = "Start the container with `--device /dev/dri`." if self.container else "See `sudo dmesg`."
+            return Obstacle(f"The GPU at {gpu.pci_address} has no render node in /dev/dri.", fix)
+        if self.container:
+            fix = f"Start the container with `--device /dev/dri --group-add {gpu.node_group}`."
+        else:
+            fix = f"Run `sudo usermod -aG $(stat -c %G {gpu.render_node}) $USER` (usually render) and log in again."
+        return Obstacle(f"This user may not open {gpu.render_node}.", fix, PermissionDeniedError)
+
+    def permission_obstacle(self) -> Obstacle | None:
+        if not self.paranoid or self.perfmon:
+            return None
+        setting = next(PARANOID_SETTINGS[g.kernel_driver] for g in self.gpus if g.kernel_driver in PARANOID_SETTINGS)
+        other_way = " on the host, or start the container with `--cap-add PERFMON`" if self.container else ""
+        return Obstacle(
+            f"{setting} is 1 and this process lacks CAP_PERFMON, so the kernel keeps GPU counters from it.",
+            f"Run `sudo sysctl {setting}=0`{other_way}. The setting lets every user see the whole GPU's activity.",
+            PermissionDeniedError,
+        )
+
+    def mdapi_obstacle(self) -> Obstacle | None:
+        if not self.missing_mdapi:
+            return None
+        packages = " ".join(MDAPI_LIBRARIES[name] for name in self.missing_mdapi)
+        return Obstacle(
+            f"The driver needs {' and '.join(self.missing_mdapi)} for hardware counters, and cannot load "
+            f"{'them' if len(self.missing_mdapi) > 1 else 'it'}.",
+            f"Run `sudo apt install {packages}` with Intel's graphics repository enabled.",
+        )
+
+    def access_obstacle(self) -> Obstacle | None:
+        """Why no library can see a GPU."""
+        return self.bus_obstacle() or self.kernel_obstacle() or self.node_obstacle()
+
+
+def inspect_host() -> Host:
+    """Read the facts of this machine. Changes nothing."""
+    if sys.platform != "linux":
+        return Host(hides_bus="Windows" if sys.platform == "win32" else None)
+    gpus = tuple(_bus_gpus())
+    settings = {PARANOID_SETTINGS[gpu.kernel_driver] for gpu in gpus if gpu.kernel_driver in PARANOID_SETTINGS}
+    status = dict(line.partition(":")[::2] for line in _read(Path("/proc/self/status")).splitlines())
+    capabilities = int(status.get("CapEff", "0"), 16)
+    return Host(
+        gpus=gpus,
+        paranoid=any(_read(Path("/proc/sys", *setting.split("."))) not in ("", "0") for setting in settings),
+        perfmon=bool(capabilities & (1 << _CAP_PERFMON | 1 << _CAP_SYS_ADMIN)),
+        missing_mdapi=tuple(name for name in MDAPI_LIBRARIES if gpus and not _loads(name)),
+        container=any(Path(marker).exists() for marker in ("/.dockerenv", "/run/.containerenv")),
+        hides_bus="WSL" if Path("/dev/dxg").exists() else None,
+    )
+
+
+def _bus_gpus() -> Iterator[BusGpu]:
+    for folder in sorted(Path("/sys/bus/pci/devices").glob("*")):
+        vendor, kind, device_id = (int(_read(folder / name) or "0", 16) for name in ("vendor", "class", "device"))
+        if vendor != INTEL_VENDOR_ID or kind >> 16 != _DISPLAY_CLASS:
+            continue
+        driver = folder / "driver"
+        nodes = [node for entry in folder.glob("drm/renderD*") if (node := Path("/dev/dri", entry.name)).exists()]
+        yield BusGpu(
+            pci_address=folder.name,
+            device_id=device_id,
+            kernel_driver=driver.readlink().name if driver.is_symlink() else None,
+            render_node=str(nodes[0]) if nodes else None,
+            node_accessible=bool(nodes) and os.access(nodes[0], os.R_OK | os.W_OK),
+            node_group=nodes[0].stat().st_gid if nodes else 0,
+        )
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True

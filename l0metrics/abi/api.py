@@ -93,15 +93,18 @@ class Api:
         self.call(name, *args, output)
         return output
 
-    def list(self, name: str, ctype: str, *owners: object) -> tuple[CData, ...]:
-        """Call a function that ends in a count and an array: first for the count, then for the items."""
+    def list(self, name: str, ctype: str, *owners: object) -> CData:
+        """Call a function that ends in a count and an array: first for the count, then for the array."""
         count = ffi.new("uint32_t *")
         self.call(name, *owners, count, ffi.NULL)
-        if count[0] == 0:
-            return ()  # A second call with zero would only ask for the count again.
         items = ffi.new(f"{ctype}[]", count[0])
+        if count[0] == 0:
+            return items  # A second call with zero would only ask for the count again.
+        if ctype in constants.STYPES:
+            for item in items:
+                item.stype = constants.STYPES[ctype]
         self.call(name, *owners, count, items)
-        return tuple(items[0 : min(count[0], len(items))])
+        return ffi.new(f"{ctype}[]", [*items][: count[0]])  # The count may have shrunk.
 
 
 def _show(argument: object) -> str:

@@ -1,0 +1,25 @@
+"""Finding Level Zero's loader."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache
+
+from l0metrics.abi.api import Api, ffi
+from l0metrics.errors import UnsupportedError
+
+LOADER = "ze_loader.dll" if sys.platform == "win32" else "libze_loader.so.1"
+
+
+@cache
+def load_loader() -> Api:
+    """Open the loader by its bare name, so that we share the copy that a host framework has loaded."""
+    try:
+        # Unloading it would pull the driver from under the host, and from under our own exit handlers.
+        library = ffi.dlopen(LOADER, getattr(ffi, "RTLD_NODELETE", 0))
+    except OSError as error:
+        reason = str(error).partition(": ")[2].partition(".  Additionally")[0]
+        raise UnsupportedError(
+            f"Cannot load the Level Zero loader ({reason}). Run `sudo apt install libze1 libze-intel-gpu1`."
+        ) from error
+    return Api(lambda name: getattr(library, name, None))

@@ -1,0 +1,29 @@
+"""Checks of the numbers that users pass."""
+
+from __future__ import annotations
+
+from numbers import Real
+
+from l0metrics import text
+from l0metrics.errors import UsageError
+
+LONGEST_NS = 2**62
+SHORTEST_PERIOD_NS = 1_000
+# Before Xe2 the counters have 32 or 40 bits, and can wrap twice in a longer period without a trace.
+LONGEST_PERIOD_NS = 1_000_000_000
+
+
+def whole_number(name: str, value: object, lowest: int, highest: int = LONGEST_NS) -> int:
+    """`value` as an int, if it is a whole number within the limits. `1e6` counts as one."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number: float = value  # type: ignore[assignment]
+        if lowest <= number <= highest and number == int(number):
+            return int(number)
+    limits = f"of at least {lowest:,}" if highest == LONGEST_NS else f"from {lowest:,} to {highest:,}"
+    raise UsageError(f"{name} must be a whole number {limits}, not {value!r}.")
+
+
+def period(period_ns: object) -> int:
+    """A sampling period that every GPU can honour."""
+    limits = f"{text.duration(SHORTEST_PERIOD_NS)} to {text.duration(LONGEST_PERIOD_NS)}"
+    return whole_number(f"The sampling period in ns ({limits})", period_ns, SHORTEST_PERIOD_NS, LONGEST_PERIOD_NS)

@@ -1,0 +1,56 @@
+"""A GPU's identity, as plain data that outlives the driver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+INTEL_VENDOR_ID = 0x8086
+
+# Architecture and first release of each family, in rising order. A family lasts until the next entry.
+_FAMILIES = {
+    (12, 0): "tgl",
+    (12, 1): "rkl",
+    (12, 2): "adl",
+    (12, 10): "dg1",
+    (12, 55): "dg2",
+    (12, 60): "pvc",
+    (12, 70): "mtl",
+    (12, 74): "arl",
+    (20, 1): "bmg",
+    (20, 4): "lnl",
+    (30, 0): "ptl",
+    (30, 4): "nvl",
+    (35, 10): "nvlp",
+    (35, 11): "cri",
+}
+FAMILIES_WITHOUT_STALL_SAMPLING = frozenset({"tgl", "rkl", "adl", "dg1", "dg2", "mtl", "arl"})
+
+
+def family_of(ip_version: int) -> str:
+    """The short name of the family with that graphics IP version; empty if we do not know it."""
+    architecture, release = ip_version >> 22, ip_version >> 14 & 0xFF
+    names = [name for (known, first), name in _FAMILIES.items() if known == architecture and first <= release]
+    return names[-1] if names else ""
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """Which GPU this is. A text is empty, and a number 0, where the driver does not tell."""
+
+    name: str
+    index: int = 0
+    """The position of the device, or of the tile's parent, in `Runtime.devices`."""
+    tile: int | None = None
+    """Which tile of its card this is; None for a whole card."""
+    family: str = ""
+    """A short name such as "bmg", "pvc", "dg2" or "tgl"."""
+    pci_address: str = ""
+    uuid: str = field(default="", repr=False)
+    device_id: int = field(default=0, repr=False)
+    integrated: bool = field(default=False, repr=False)
+    tile_count: int = field(default=1, repr=False)
+    vector_engines: int = field(default=0, repr=False)
+    """Summed over its tiles."""
+    clock_mhz: int = field(default=0, repr=False)
+    memory_bytes: int = field(default=0, repr=False)
+    driver_version: str = field(default="", repr=False)

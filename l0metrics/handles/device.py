@@ -1,0 +1,122 @@
+"""A GPU or one of its tiles."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from l0metrics import text
+from l0metrics.errors import NotFoundError, UsageError
+from l0metrics.gpu import FAMILIES_WITHOUT_STALL_SAMPLING, DeviceInfo
+from l0metrics.handles.activation import Activation, Activator
+from l0metrics.handles.group import STALL_GROUP, MetricGroup, Timestamps
+from l0metrics.handles.handle import Handle
+from l0metrics.host import Obstacle
+from l0metrics.metric import Sampling
+
+if TYPE_CHECKING:
+    from l0metrics.handles.runtime import Runtime
+
+
+class Device(Handle, ABC):
+    """A GPU or one of its tiles. Get one from `Runtime.device`."""
+
+    def __init__(self, parent: Runtime | Device, info: DeviceInfo, address: int) -> None:
+        super().__init__(parent._machine, parent)
+        self.info = info
+        """Its identity: family, PCI address, UUID, engine count and more."""
+        self.name = info.name
+        """The product's name."""
+        self._address = address
+        self._runtime: Runtime = parent._runtime if isinstance(parent, Device) else parent
+        self._root: Device = parent if isinstance(parent, Device) else self
+        self._label = f"{info.index}.{info.tile}" if isinstance(parent, Device) else str(info.index)
+        self._tiles: list[Device] = []
+        self._groups: list[MetricGroup] | None = None
+        self._activations: list[Activation] = []
+
+    @property
+    def address(self) -> int:
+        """The driver's handle."""
+        with self._in_use():
+            return self._address
+
+    @property
+    def tiles(self) -> list[Device]:
+        """Its sub-devices. A GPU with one tile has none."""
+        return list(self._tiles)
+
+    @property
+    def metric_groups(self) -> list[MetricGroup]:
+        """Every group, time-based and event-based. The first use enables metrics in the driver."""
+        with self._in_use():
+            if self._groups is None:
+                self._groups = self._list_groups()
+            return list(self._groups)
+
+    def metric_group(self, name: str, sampling: Sampling = "time") -> MetricGroup:
+        """The group of that name, in any letter case: "time" for streams, "event" for queries."""
+        if sampling not in ("time", "event"):
+            raise UsageError(f'sampling must be "time" or "event", not {sampling!r}.')
+        groups = {group.name: group for group in self.metric_groups if group.sampling == sampling}
+        try:
+            return groups[text.find_name(f"{sampling}-based metric group", name, groups, f" on {self.name}")]
+        except NotFoundError as error:
+            obstacle = self._source_obstacle(stalls=str(name).casefold() == STALL_GROUP.casefold())
+            raise NotFoundError(f"{error} {obstacle or ''}".rstrip()) from None
+
+    def activate(self, *groups: MetricGroup) -> Activation:
+        """Program the hardware for these groups until the result is closed. Each domain takes one group."""
+        with self._in_use():
+            return Activation(self, groups)
+
+    def timestamps(self) -> Timestamps:
+        """The host's clock and the device's, read together."""
+        with self._in_use():
+            return self._timestamps()
+
+    def __repr__(self) -> str:
+        return f"<Device {self._label} {self.name}>"
+
+    @property
+    def _leaves(self) -> list[Device]:
+        """The devices that each have one set of counters."""
+        return self._tiles or [self]
+
+    def _own(self, group: object) -> MetricGroup:
+        if not isinstance(group, MetricGroup):
+            raise UsageError(f"Expected a MetricGroup, not {group!r}. Get one from device.metric_group(name).")
+        if group.device is not self:
+            raise UsageError(f"{group.name} belongs to another device, tile or runtime than {self}.")
+        with group._in_use():
+            return group
+
+    def _source_obstacle(self, *, stalls: bool) -> Obstacle | None:
+        """Why the driver lists no stall sampling, or no OA counters. None if it does list them."""
+        if any(group._samples_stalls == stalls for group in self._groups or ()):
+            return None
+        host = self._machine.host()
+        if not stalls:
+            return host.mdapi_obstacle() or Obstacle(
+                "Metrics Discovery has no counters for this GPU.", "Update intel-metrics-discovery."
+            )
+        if self.info.family in FAMILIES_WITHOUT_STALL_SAMPLING:
+            return Obstacle(
+                "This GPU's hardware cannot sample stalls; Data Center GPU Max and Xe2 or later can.",
+                'The metric "xve.stall" gives the overall share.',
+            )
+        return host.permission_obstacle() or Obstacle(
+            "The kernel or the driver offers no EU stall sampling.",
+            "It needs the xe kernel driver of Linux 6.15 and GPU driver 25.22, or later ones.",
+        )
+
+    @abstractmethod
+    def _list_groups(self) -> list[MetricGroup]:
+        """Enable metrics and list the groups. Raise, with cause and cure, if there are none."""
+
+    @abstractmethod
+    def _activator(self) -> Activator:
+        """A function that replaces the set of active groups, given by address. It must not refer to any handle."""
+
+    @abstractmethod
+    def _timestamps(self) -> Timestamps: ...

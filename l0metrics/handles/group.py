@@ -1,0 +1,188 @@
+"""A set of metrics that the hardware counts together."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from l0metrics import checks, text
+from l0metrics.decode import MetricSet, frames
+from l0metrics.decode.export import with_raw
+from l0metrics.errors import DataError, UnsupportedError, UsageError
+from l0metrics.handles.handle import Handle
+from l0metrics.handles.streamer import MOST_NOTIFY_REPORTS, Streamer, TileStream
+from l0metrics.metric import Metric, Sampling
+from l0metrics.table import Column, Table, concatenate
+
+if TYPE_CHECKING:
+    from l0metrics.handles.device import Device
+
+STALL_GROUP = "EuStallSampling"
+
+
+class Timestamps(NamedTuple):
+    """Two clocks read at one moment."""
+
+    host_ns: int
+    """On the clock of `time.monotonic_ns()`, or the mock's virtual one."""
+    ticks: int
+    frequency_hz: int
+    valid_bits: int
+    """The ticks wrap at 2 to this power."""
+
+
+class MetricGroup(Handle, ABC):
+    """Metrics that the hardware counts together. Get one from `Device.metric_group`."""
+
+    def __init__(
+        self, device: Device, address: int, name: str, description: str, sampling: Sampling, domain: int
+    ) -> None:
+        super().__init__(device._machine, device)
+        self.device = device
+        self.name = name
+        self.description = description
+        self.sampling = sampling
+        """"time" for a group that streams, "event" for one that is queried."""
+        self.domain = domain
+        """Groups of one domain share counters, so only one of them can be active."""
+        self._address = address
+        self._samples_stalls = name == STALL_GROUP
+
+    @property
+    def address(self) -> int:
+        """The driver's handle."""
+        with self._in_use():
+            return self._address
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """Its metrics, in the order of the columns."""
+        with self._in_use():
+            return list(self._metrics)
+
+    def metric(self, name: str) -> Metric:
+        """The metric of that name, in any letter case."""
+        metrics = {metric.name: metric for metric in self.metrics}
+        return metrics[text.find_name("metric", name, metrics, f" in {self.name}")]
+
+    def streamer(self, period_ns: int = 1_000_000, *, notify_every: int | None = None) -> Streamer:
+        """Start sampling. The group must be active.
+
+        With `notify_every`, `Streamer.wait` returns once about that many reports are waiting, and the hardware
+        buffer holds twice as many. Without it the buffer holds a few seconds.
+        """
+        period_ns = checks.period(period_ns)
+        if notify_every is not None:
+            notify_every = checks.whole_number("notify_every", notify_every, 1, MOST_NOTIFY_REPORTS)
+        if self.sampling != "time":
+            raise UsageError(f'This {self.name} is event-based. Stream the one with sampling="time".')
+        with self._in_use():
+            return Streamer(self, period_ns, notify_every)
+
+    def calculate(self, raw: frames.Buffer, *, max_values: bool = False) -> Table:
+        """Turn raw data into values with Intel's own library. The same bytes always give the same rows.
+
+        N stream reports give N - 1 rows, and stall samples a row per address. On a device with tiles a `tile`
+        column comes first. `max_values` gives each metric's upper limit instead of its value.
+        """
+        if max_values and self._samples_stalls:
+            raise UnsupportedError(f"{self.name} has no max values.")
+        with self._in_use():
+            parts = zip(self._leaves, self._split(raw), strict=True)
+            return self._stack([leaf._table(leaf._calculate(data, max_values)) for leaf, data in parts])
+
+    def export(self, raw: frames.Buffer = b"") -> bytes:
+        """The raw data with the equations that decode it, in the driver's export format.
+
+        `l0metrics.decode.MetricSet.from_export` reads that on any machine.
+        """
+        with self._in_use():
+            for leaf, data in zip(self._leaves, self._split(raw), strict=True):
+                leaf._count_reports(data)
+            return with_raw(self._leaves[0]._equations(), raw)
+
+    def timestamps(self) -> Timestamps:
+        """The host's clock and the one that stamps this group's reports, read together."""
+        with self._in_use():
+            return self._leaves[0]._timestamps()
+
+    def __repr__(self) -> str:
+        return f"<MetricGroup {self.name}, {self.sampling}-based>"
+
+    @cached_property
+    def _metrics(self) -> list[Metric]:
+        return self._list_metrics()
+
+    @cached_property
+    def _leaves(self) -> list[MetricGroup]:
+        """This group on each tile. The driver's root-device calls lose data and trust it, so we avoid them."""
+        return [tile.metric_group(self.name, self.sampling) for tile in self.device.tiles] or [self]
+
+    @cached_property
+    def _metric_set(self) -> MetricSet:
+        """Our own evaluator for a group on one tile."""
+        with self._in_use():
+            family = self.device.info.family if self._samples_stalls else None
+            return MetricSet.from_export(self._equations(), self.sampling, self._report_size(), family or None)
+
+    def _split(self, raw: frames.Buffer) -> list[memoryview]:
+        """The bare data of each tile."""
+        data, count = frames.as_bytes(raw), len(self._leaves)
+        if len(data) and frames.is_framed(data) != (count > 1):
+            source = "a single tile" if count > 1 else "a device with several tiles"
+            raise DataError(f"This raw data comes from {source}. Pass it to the group that it was read from.")
+        tiles = frames.split_stall(data) if self._samples_stalls else frames.split_oa(data)
+        if max(tiles) >= count:
+            raise DataError(f"This raw data is of {max(tiles) + 1} tiles, but {self.device.name} has {count}.")
+        return [tiles.get(tile, data[:0]) for tile in range(count)]
+
+    def _join(self, tiles: Sequence[frames.Buffer]) -> bytes:
+        if len(self._leaves) == 1:
+            return bytes(tiles[0])
+        return frames.join_stall(tiles) if self._samples_stalls else frames.join_oa(tiles)
+
+    def _count_reports(self, data: memoryview) -> int:
+        count, rest = divmod(len(data), self._report_size())
+        if rest:
+            raise DataError(
+                f"{len(data):,} bytes are not a whole number of {self.name} reports, which have "
+                f"{self._report_size()} each. The raw data is truncated, or comes from another group."
+            )
+        return count
+
+    def _table(self, columns: dict[str, Column]) -> Table:
+        units = {metric.name: metric.unit for metric in self._metrics}
+        return Table(columns, units, simulated=self._machine.simulated)
+
+    def _stack(self, tables: list[Table]) -> Table:
+        """One table from each tile's."""
+        if len(tables) == 1:
+            return tables[0]
+        rows = concatenate(tables)
+        tile = np.repeat([leaf.device.info.tile or 0 for leaf in self._leaves], [len(table) for table in tables])
+        return self._table({"tile": tile, **{name: rows[name] for name in rows}})
+
+    # A backend fills these in. All but the first are called on one tile's group only.
+
+    @abstractmethod
+    def _list_metrics(self) -> list[Metric]: ...
+
+    @abstractmethod
+    def _report_size(self) -> int: ...
+
+    @abstractmethod
+    def _equations(self) -> bytes:
+        """An export blob without raw data."""
+
+    @abstractmethod
+    def _calculate(self, data: memoryview, max_values: bool) -> dict[str, Column]: ...
+
+    @abstractmethod
+    def _timestamps(self) -> Timestamps: ...
+
+    @abstractmethod
+    def _open_stream(self, period_ns: int, notify_every: int | None) -> TileStream: ...

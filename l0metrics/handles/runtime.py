@@ -1,0 +1,66 @@
+"""The root of all handles, and the rules that choose a device."""
+
+from __future__ import annotations
+
+import re
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from l0metrics.errors import NotFoundError, UsageError
+from l0metrics.handles import torch_xpu
+from l0metrics.handles.device import Device
+from l0metrics.handles.handle import Handle
+
+if TYPE_CHECKING:
+    from l0metrics.handles.machine import Machine
+
+
+class Runtime(Handle):
+    """An open connection to the GPU driver. Get one from `l0metrics.open()`."""
+
+    def __init__(self, machine: Machine, backend: str) -> None:
+        super().__init__(machine)
+        self.backend = backend
+        """The interface in use: "level-zero" or "mdapi". The mock answers both."""
+        self.simulated = machine.simulated
+        """Whether the mock stands in for the GPU."""
+        self._devices: list[Device] = []
+
+    @property
+    def devices(self) -> list[Device]:
+        """The Intel GPUs, in the driver's order."""
+        with self._in_use():
+            return list(self._devices)
+
+    def device(self, selector: object = None) -> Device:
+        """One device: by index, `"0.1"` for a tile, PCI address, `torch.device` or `"xpu:0"`.
+
+        None means torch's current device if `torch.xpu` is initialised, else the first discrete GPU, else the first.
+        """
+        devices = self.devices
+        if selector is None:
+            return torch_xpu.current_device(devices) or min(devices, key=lambda device: device.info.integrated)
+        if isinstance(selector, Device):
+            if selector._runtime is not self:
+                raise UsageError(f"{selector} belongs to another runtime.")
+            return selector
+        spelled = str(int(selector) if isinstance(selector, Integral) else selector).strip().lower()
+        if spelled == "all":
+            raise UsageError('"all" names several devices. Use runtime.devices.')
+        if found := _find(devices, spelled):
+            return found
+        known = ", ".join(f"{part._label} ({part.name})" for device in devices for part in (device, *device.tiles))
+        raise NotFoundError(f'No device {selector!r}. Give an index, "0.1" for a tile, or a PCI address: {known}.')
+
+    def __repr__(self) -> str:
+        state: Any = "closed" if self.closed else [device.name for device in self._devices]
+        return f"<Runtime {self.backend}{' simulated' * self.simulated} {state}>"
+
+
+def _find(devices: list[Device], spelled: str) -> Device | None:
+    if match := re.fullmatch(r"xpu(?::(\d{1,4}))?", spelled):
+        return torch_xpu.device_at(devices, match[1] and int(match[1]))
+    for device in devices:
+        if device.info.pci_address in (spelled, f"0000:{spelled}"):
+            return device
+    return next((part for device in devices for part in (device, *device.tiles) if part._label == spelled), None)

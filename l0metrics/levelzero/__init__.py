@@ -1,0 +1,1 @@
+"""The handles, implemented over Level Zero."""

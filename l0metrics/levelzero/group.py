@@ -1,0 +1,178 @@
+"""A metric group behind Level Zero."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from l0metrics.abi import CData, address_of, constants, ffi, new
+from l0metrics.decode import stall
+from l0metrics.errors import DeviceLostError, DriverError, UnsupportedError
+from l0metrics.handles.group import MetricGroup, Timestamps
+from l0metrics.handles.streamer import TileStream
+from l0metrics.handles.typed_values import VALUE_SIZE, to_columns
+from l0metrics.levelzero.driver import text_of
+from l0metrics.levelzero.stream import open_stream
+from l0metrics.metric import METRIC_TYPES, Metric, Sampling
+from l0metrics.table import Column
+
+if TYPE_CHECKING:
+    from l0metrics.levelzero.device import LevelZeroDevice
+
+VALUE_TYPES = {
+    constants.ZET_VALUE_TYPE_UINT32: "uint32",
+    constants.ZET_VALUE_TYPE_UINT64: "uint64",
+    constants.ZET_VALUE_TYPE_FLOAT32: "float32",
+    constants.ZET_VALUE_TYPE_FLOAT64: "float64",
+    constants.ZET_VALUE_TYPE_BOOL8: "bool",
+    constants.ZET_VALUE_TYPE_UINT8: "uint8",
+    constants.ZET_VALUE_TYPE_UINT16: "uint16",
+}
+_METRIC_TYPES = {**dict(enumerate(METRIC_TYPES)), constants.ZET_METRIC_TYPE_IP: "ip"}
+_DROPPED = (constants.ZE_RESULT_WARNING_DROPPED_DATA,)
+# The driver counts bytes in 32 bits and copies its output twice, so it gets the data in pieces.
+_REPORTS_PER_CALL = 1024
+_STALL_RECORDS_PER_CALL = 65_536
+
+
+class LevelZeroMetricGroup(MetricGroup):
+    device: LevelZeroDevice
+
+    def __init__(self, device: LevelZeroDevice, handle: CData) -> None:
+        self._api = device._driver.api
+        self._handle = handle
+        properties = self._api.get("zetMetricGroupGetProperties", "zet_metric_group_properties_t", handle)
+        queried = properties.samplingType == constants.ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_EVENT_BASED
+        sampling: Sampling = "event" if queried else "time"
+        name, description = text_of(properties.name), text_of(properties.description)
+        super().__init__(device, address_of(handle), name, description, sampling, properties.domain)
+
+    def _list_metrics(self) -> list[Metric]:
+        return [self._describe(handle) for handle in self._api.list("zetMetricGet", "zet_metric_handle_t", self._handle)]
+
+    def _describe(self, handle: CData) -> Metric:
+        properties = self._api.get("zetMetricGetProperties", "zet_metric_properties_t", handle)
+        return Metric(
+            name=text_of(properties.name),
+            unit=text_of(properties.resultUnits).removeprefix("(null)"),
+            type=_METRIC_TYPES.get(properties.metricType, "raw"),
+            value_type=VALUE_TYPES.get(properties.resultType, "uint64"),
+            description=text_of(properties.description),
+            component=text_of(properties.component),
+            tier=properties.tierNumber,
+            group=self.name,
+            sampling=self.sampling,
+            domain=self.domain,
+            address=address_of(handle),
+        )
+
+    def _report_size(self) -> int:
+        return stall.RECORD_SIZE if self._samples_stalls else self._oa_report_size
+
+    @cached_property
+    def _oa_report_size(self) -> int:
+        """No property tells the size, but a count call accepts only whole reports, and reads none of them."""
+        self._export_before_calculating()
+        zeros, count = bytes(4096), ffi.new("uint32_t *")
+        refusals = (constants.ZE_RESULT_ERROR_INVALID_SIZE, constants.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+        for size in range(8, len(zeros) + 1, 8):
+            count[0] = 0
+            if not self._call_calculate(zeros, size, False, count, ffi.NULL, refusals) and count[0]:
+                return size
+        raise UnsupportedError(f"The driver accepts no report size up to {len(zeros)} bytes for {self.name}.")
+
+    def _equations(self) -> bytes:
+        self._export_before_calculating()
+        equations: bytes | DriverError = self._machine.shared["equations", self._address]
+        if isinstance(equations, DriverError):
+            message = f"Cannot export {self.name}, which needs loader 1.12 or later: {equations}"
+            raise UnsupportedError(message, equations.function, equations.result)
+        return equations
+
+    def _export_before_calculating(self) -> None:
+        """A set's two sampling types share one object in the driver. Once it has calculated, exporting can abort."""
+        if ("equations", self._address) in self._machine.shared:
+            return
+        for twin in {self, *(group for group in self.device.metric_groups if group.name == self.name)}:
+            assert isinstance(twin, LevelZeroMetricGroup)
+            if ("equations", twin._address) not in self._machine.shared:
+                self._machine.shared["equations", twin._address] = twin._export()
+
+    def _export(self) -> bytes | DriverError:
+        try:
+            size = ffi.new("size_t *")
+            self._api.call("zetMetricGroupGetExportDataExp", self._handle, b"", 0, size, ffi.NULL)
+            blob = ffi.new("uint8_t[]", size[0])  # Zeroed, since the driver leaves some bytes unwritten.
+            self._api.call("zetMetricGroupGetExportDataExp", self._handle, b"", 0, size, blob)
+        except DeviceLostError:
+            raise
+        except DriverError as refusal:
+            return refusal.with_traceback(None)
+        return bytes(ffi.buffer(blob))
+
+    def _calculate(self, data: memoryview, max_values: bool) -> dict[str, Column]:
+        size, count = self._report_size(), self._count_reports(data)
+        if self._samples_stalls:
+            step = _STALL_RECORDS_PER_CALL * size
+            pieces = [self._calculate_piece(data[at : at + step], False) for at in range(0, len(data) or 1, step)]
+            return stall.merge_columns(pieces)
+        # A stream row needs the report before it, so the pieces overlap by one.
+        overlap = int(self.sampling == "time")
+        pieces = [
+            self._calculate_piece(data[first * size : (first + _REPORTS_PER_CALL + overlap) * size], max_values)
+            for first in range(0, max(count - overlap, 1), _REPORTS_PER_CALL)
+        ]
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+    def _calculate_piece(self, data: memoryview, max_values: bool) -> dict[str, Column]:
+        metrics, reports = self._metrics, len(data) // self._report_size()
+        values = np.zeros((reports * len(metrics), VALUE_SIZE), np.uint8)
+        count = ffi.new("uint32_t *", len(values))
+        if reports:  # Empty data makes the driver fail, or read a record that is not there.
+            raw, output = ffi.from_buffer("uint8_t[]", data), ffi.from_buffer("zet_typed_value_t[]", values)
+            self._call_calculate(raw, len(data), max_values, count, output, _DROPPED)
+        rows = count[0] // len(metrics)
+        if max_values:  # These rows are packed without the information items, yet counted with them.
+            metrics = metrics[: _count_metrics(metrics)]
+        table = values[: rows * len(metrics)].reshape(rows, len(metrics), VALUE_SIZE)
+        if self.sampling == "time" and not self._samples_stalls and rows == reports:
+            table = table[1:]  # The driver paired the first report with the last one of some earlier call.
+        return to_columns(table, metrics, VALUE_TYPES)
+
+    def _call_calculate(
+        self, raw: CData, size: int, max_values: bool, count: CData, output: CData, allow: tuple[int, ...]
+    ) -> int:
+        kind = constants.ZET_METRIC_GROUP_CALCULATION_TYPE_METRIC_VALUES
+        if max_values:
+            kind = constants.ZET_METRIC_GROUP_CALCULATION_TYPE_MAX_METRIC_VALUES
+        return self._api.call(
+            "zetMetricGroupCalculateMetricValues", self._handle, kind, size, raw, count, output, allow=allow
+        )
+
+    def _timestamps(self) -> Timestamps:
+        frequency_hz, valid_bits = self._timer
+        host_ns, ticks = ffi.new("uint64_t *"), ffi.new("uint64_t *")
+        with suppress(UnsupportedError):
+            self._api.call("zetMetricGroupGetGlobalTimestampsExp", self._handle, True, host_ns, ticks)
+            return self.device._stamp(host_ns[0], ticks[0], frequency_hz, valid_bits)
+        # Before loader 1.9.9 we scale the device's ticks, as the driver does.
+        pair = self.device._timestamps()
+        scaled = pair.ticks * (frequency_hz // pair.frequency_hz)
+        return Timestamps(pair.host_ns, scaled % 2**valid_bits, frequency_hz, valid_bits)
+
+    @cached_property
+    def _timer(self) -> tuple[int, int]:
+        timer = new("zet_metric_global_timestamps_resolution_exp_t")
+        self._api.get("zetMetricGroupGetProperties", "zet_metric_group_properties_t", self._handle, pNext=timer)
+        return timer.timerResolution, timer.timestampValidBits
+
+    def _open_stream(self, period_ns: int, notify_every: int | None) -> TileStream:
+        return open_stream(self, period_ns, notify_every)
+
+
+def _count_metrics(metrics: list[Metric]) -> int:
+    """How many columns come before the information items, which start with the report's time."""
+    return next((index for index, metric in enumerate(metrics) if metric.type == "timestamp"), len(metrics))

@@ -1,0 +1,66 @@
+"""Opening Level Zero, and saying why that failed."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+
+from l0metrics.abi import new
+from l0metrics.errors import DriverError
+from l0metrics.handles.machine import Machine
+from l0metrics.handles.runtime import Runtime
+from l0metrics.host import Obstacle
+from l0metrics.levelzero.device import LevelZeroDevice
+from l0metrics.levelzero.driver import Driver, initialise
+from l0metrics.levelzero.stream import STALL_UNIT_BUSY
+
+_NO_DRIVER = Obstacle(
+    "The loader found no driver for this GPU.",
+    "Run `sudo apt install libze-intel-gpu1`, or update it. ZE_ENABLE_LOADER_DEBUG_TRACE=1 shows what was tried.",
+)
+_FAILED = "Level Zero sees no Intel GPU"
+
+
+class LevelZeroRuntime(Runtime):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine, "level-zero")
+        with self._opening(), self._in_use():
+            for driver in _drivers(machine):
+                if not (gpus := driver.gpus()):
+                    continue
+                description = new("ze_context_desc_t")
+                context = driver.api.get("zeContextCreate", "ze_context_handle_t", driver.handle, description)[0]
+                self._on_close(partial(driver.api.call, "zeContextDestroy", context))
+                for gpu in gpus:
+                    self._devices.append(LevelZeroDevice(self, driver, context, gpu, len(self._devices)))
+            if not self._devices:
+                raise _why_no_gpu(machine).error(_FAILED)
+
+
+def _drivers(machine: Machine) -> list[Driver]:
+    if "drivers" not in machine.shared:
+        api = machine.level_zero()
+        if _enabled_by_variable() and machine.stall_unit_busy(None):
+            raise STALL_UNIT_BUSY.error("Cannot start Level Zero with ZET_ENABLE_METRICS=1")
+        try:
+            machine.shared["drivers"] = initialise(api)
+        except DriverError as refusal:
+            raise _why_no_gpu(machine, refusal).error(_FAILED, refusal) from None
+    drivers: list[Driver] = machine.shared["drivers"]
+    return drivers
+
+
+def _enabled_by_variable() -> bool:
+    return os.environ.get("ZET_ENABLE_METRICS", "0") not in ("", "0")
+
+
+def _why_no_gpu(machine: Machine, refusal: DriverError | None = None) -> Obstacle:
+    host = machine.host()
+    if obstacle := host.access_obstacle():
+        return obstacle
+    if _enabled_by_variable() and refusal and refusal.result == "ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE":
+        fallback = Obstacle("ZET_ENABLE_METRICS=1 fails the driver if any GPU has no counters.", "Unset it.")
+        return host.permission_obstacle() or host.mdapi_obstacle() or fallback
+    if mask := os.environ.get("ZE_AFFINITY_MASK"):
+        return Obstacle(f"ZE_AFFINITY_MASK={mask} may hide every GPU.", "Unset it, or name a GPU that exists.")
+    return _NO_DRIVER
