@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from l0metrics.errors import DataError, UsageError
 
@@ -28,6 +29,17 @@ def as_bytes(raw: Buffer) -> memoryview:
     except (TypeError, ValueError):
         raise UsageError(f"Raw data must be bytes or another buffer, not {type(raw).__name__}.") from None
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+
+
+def as_records(raw: Buffer, size: int) -> NDArray[np.uint8]:
+    """Bare data as a matrix with a row of bytes for each report."""
+    data = as_bytes(raw)
+    if len(data) % size:
+        raise DataError(
+            f"The raw data has {len(data)} bytes, which is not a whole number of {size}-byte reports. "
+            "It is truncated, or comes from another group or sampling type."
+        )
+    return np.frombuffer(data, np.uint8).reshape(-1, size)
 
 
 def is_framed(raw: Buffer) -> bool:

@@ -1,0 +1,193 @@
+"""Raw data to columns, without a device."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+
+import numpy as np
+
+from l0metrics import text
+from l0metrics.decode import frames, stall
+from l0metrics.decode.equations import API_MASKS, SetDefinition, describe
+from l0metrics.decode.export import read_export
+from l0metrics.decode.frames import Buffer
+from l0metrics.decode.graph import Graph, Node, needed_by
+from l0metrics.decode.plan import Plan
+from l0metrics.decode.platforms import BY_INDEX, PLATFORMS, Platform
+from l0metrics.decode.summable import Summable
+from l0metrics.errors import DataError, UsageError
+from l0metrics.metric import Metric, Sampling
+from l0metrics.table import Column, Table, concatenate
+
+_LARGEST_REPORT = 1 << 16
+_CACHED_PLANS = 32
+
+
+class MetricSet:
+    """The equations of a metric group, which turn its raw data into the same bits and types as Intel's library.
+
+    Make one with `from_export`. It has the group's `name`, `sampling` type and `metrics`, the GPU family as
+    `platform` (None if unknown), and the `report_size` in bytes. Threads can share it.
+    """
+
+    def __init__(
+        self,
+        definition: SetDefinition | None,
+        sampling: Sampling = "time",
+        report_size: int | None = None,
+        platform: str | None = None,
+    ) -> None:
+        if sampling not in tuple(API_MASKS):
+            raise UsageError(f"The sampling type must be 'time' or 'event', not {sampling!r}.")
+        self._definition = definition
+        self._family = _family(definition, platform)
+        self._raw = b""
+        self._plan = lru_cache(_CACHED_PLANS)(partial(Plan, stream=sampling == "time"))
+        self.sampling = sampling
+        self.platform = self._family.name if self._family else None
+        self.name = definition.name if definition else stall.GROUP_NAME
+        self.metrics: tuple[Metric, ...]
+        if definition:
+            self.metrics = tuple(describe(item, self.name, sampling) for item in definition.items(sampling))
+        else:
+            self.metrics = self._stall_layout.metrics if sampling == "time" else ()
+        if not self.metrics:
+            raise UsageError(f"{self.name} has no metrics for sampling={sampling!r}. Try the other sampling type.")
+        self.report_size = self._checked_size(report_size)
+        self._units = {metric.name: metric.unit for metric in self.metrics}
+
+    @classmethod
+    def from_export(
+        cls, blob: Buffer, sampling: Sampling = "time", report_size: int | None = None, platform: str | None = None
+    ) -> MetricSet:
+        """Read the bytes of `MetricGroup.export`, or of `zetMetricGroupGetExportDataExp`.
+
+        A blob does not say whether its data is a stream's (`sampling="time"`) or queries' (`"event"`). `report_size`
+        defaults to the size on the platform. `platform` is a GPU family such as "bmg", "pvc" or "dg2". It is for
+        blobs that name none, such as those of EU stall sampling. Without it, stall records are read as Xe2's.
+        """
+        definition, raw = read_export(blob)
+        metric_set = cls(definition, sampling, report_size, platform)
+        metric_set._raw = raw
+        return metric_set
+
+    def evaluate(
+        self, raw: Buffer | None = None, columns: Iterable[str] | None = None, *, max_values: bool = False
+    ) -> Table:
+        """Decode any buffer of raw data; by default, the data that came in the blob.
+
+        No state is kept: N stream reports give N - 1 rows, N query reports give N, and stall records give a row per
+        IP. Data from a device with several tiles gives a first column `tile`, and one tile's rows after the other's.
+        `columns` picks metrics, in any letter case, and only those are calculated. `max_values` gives the metrics'
+        upper limits instead, which information columns do not have.
+        """
+        data = frames.as_bytes(self._raw if raw is None else raw)
+        if self._definition:
+            tiles = frames.split_oa(data)
+            nodes = self._select(columns, self._graph.maxima if max_values else self._graph.values)
+            values, counts = self._calculate(tiles.values(), nodes)
+        elif max_values:
+            raise UsageError("EU stall samples have no max values.")
+        else:
+            tiles = frames.split_stall(data)
+            names = self._names(columns, self._units)
+            tables = [stall.count_stalls(records, self._stall_layout) for records in tiles.values()]
+            table = concatenate(tables)
+            values, counts = {name: table[name] for name in names}, list(map(len, tables))
+        if frames.is_framed(data):
+            values = {"tile": np.repeat(np.array(list(tiles), np.uint32), counts), **values}
+        return Table(values, self._units)
+
+    def __repr__(self) -> str:
+        return f"<MetricSet {self.name!r}: {len(self.metrics)} metrics, {self.sampling}-based>"
+
+    def _ticks(self, raw: Buffer) -> Column:
+        """The timestamp of each of one tile's bare stream reports, as uint64 and not unwrapped."""
+        reads = [node.read for node in needed_by(self._select(["GpuTime"], self._graph.values).values()) if node.read]
+        if len(reads) != 1:
+            raise DataError(
+                f"The reports of {self.name} have no timestamp that we can find: GpuTime reads no single field."
+            )
+        offset, size = reads[0].offset, reads[0].size
+        stamps = frames.as_records(raw, self.report_size)[:, offset : offset + size]
+        return stamps.view(f"<u{size}")[:, 0].astype(np.uint64)
+
+    def _summable(self, columns: Iterable[str] | None = None) -> Summable:
+        """These metrics (by default all, without the information columns) in a form that adds up."""
+        metrics = {name: self._graph.values[name] for name in self._graph.maxima}
+        return Summable(self._select(columns, metrics), stream=self.sampling == "time", report_size=self.report_size)
+
+    @cached_property
+    def _graph(self) -> Graph:
+        if self._definition is None:
+            raise UsageError("EU stall samples have no equations and no timestamps.")
+        return Graph(
+            self._definition.items(self.sampling),
+            self._definition.symbols,
+            stream=self.sampling == "time",
+            report_size=self.report_size,
+            timestamp_bits=self._family.timestamp_bits if self._family else 32,
+        )
+
+    @property
+    def _stall_layout(self) -> stall.StallLayout:
+        layout = self._family.stall_layout if self._family else stall.XE2
+        if layout is None:
+            raise UsageError(f"{self.platform} has no EU stall sampling. Name the platform that made this data.")
+        return layout
+
+    def _checked_size(self, size: int | None) -> int:
+        if self._definition is None:
+            if size not in (None, stall.RECORD_SIZE):
+                raise UsageError(f"An EU stall record has {stall.RECORD_SIZE} bytes, not {size!r}.")
+            return stall.RECORD_SIZE
+        if size is None:
+            if self._family is None:
+                raise UsageError(f"{self.name} comes from a GPU that we do not know. Pass report_size or platform.")
+            return self._family.stream_report_size if self.sampling == "time" else self._family.query_report_size
+        if not isinstance(size, int | np.integer) or not 0 < size <= _LARGEST_REPORT:
+            raise UsageError(f"report_size must be a number of bytes from 1 to {_LARGEST_REPORT}, not {size!r}.")
+        return int(size)
+
+    def _names(self, columns: Iterable[str] | None, known: Collection[str]) -> list[str]:
+        if columns is None:
+            return list(known)
+        wanted = columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
+        names = [text.find_name("metric", name, self._units, f" in {self.name}") for name in wanted]
+        for name in names:
+            if name not in known:
+                raise UsageError(f"{name} describes a single report, so it has no max value and no sum.")
+        return names
+
+    def _select(self, columns: Iterable[str] | None, compiled: Mapping[str, Node | str]) -> dict[str, Node]:
+        nodes = {}
+        for name in self._names(columns, compiled):
+            node = compiled[name]
+            if isinstance(node, Node):
+                nodes[name] = node
+            elif columns is None:
+                warnings.warn(f"{name} of {self.name} is left out: {node}.", stacklevel=3)
+            else:
+                raise DataError(f"Cannot calculate {name} of {self.name}: {node}.")
+        return nodes
+
+    def _calculate(self, tiles: Iterable[Buffer], nodes: Mapping[str, Node]) -> tuple[dict[str, Column], Sequence[int]]:
+        """The columns, and how many of their rows each tile gave."""
+        plan = self._plan(tuple(nodes.values()))
+        by_tile = [frames.as_records(data, self.report_size) for data in tiles]
+        counts = [plan.rows(reports) for reports in by_tile]
+        columns = plan.allocate(sum(counts))
+        start = 0
+        for reports, count in zip(by_tile, counts, strict=True):
+            plan.run(reports, [column[start : start + count] for column in columns])
+            start += count
+        return dict(zip(nodes, columns, strict=True)), counts
+
+
+def _family(definition: SetDefinition | None, platform: str | None) -> Platform | None:
+    named = None if platform is None else PLATFORMS[text.find_name("platform", platform, PLATFORMS)]
+    index = definition.symbols.get("PlatformIndex") if definition else None
+    stated = BY_INDEX.get(int(index)) if isinstance(index, np.integer) else None
+    return stated or named

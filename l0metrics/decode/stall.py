@@ -1,0 +1,93 @@
+"""EU stall records to counts per instruction address."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from l0metrics.decode.frames import Buffer, as_records
+from l0metrics.metric import Metric
+from l0metrics.table import Column, Table, concatenate
+
+GROUP_NAME = "EuStallSampling"
+RECORD_SIZE = 64
+FLAGS_OFFSET = 50  # Of a 16-bit word.
+DROPPED_FLAG = 1 << 8
+
+_DOMAIN = 100
+_BLOCK_RECORDS = 1 << 15
+_COUNTS = {  # In the driver's order of columns, which is not the order of the bits.
+    "Active": "Samples in which the instruction was running",
+    "PSDepStall": "Samples waiting for an earlier pixel shader",
+    "ControlStall": "Samples waiting for a branch",
+    "PipeStall": "Samples waiting for an execution pipe",
+    "SendStall": "Samples waiting to send a message",
+    "DistStall": "Samples waiting for an earlier instruction's register",
+    "SbidStall": "Samples waiting on the scoreboard, usually for memory",
+    "SyncStall": "Samples waiting at a barrier",
+    "InstrFetchStall": "Samples waiting for the instruction to be fetched",
+    "OtherStall": "Samples waiting for any other reason",
+}
+
+
+@dataclass(frozen=True)
+class StallLayout:
+    """A record, read as one little-endian integer: the IP, then 8-bit counts without gaps."""
+
+    ip_bits: int
+    counts: tuple[str, ...]
+    """The counts' names, lowest bits first."""
+    has_flags: bool = False
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """The columns, in the driver's order."""
+        column = partial(Metric, component="XVE", tier=4, group=GROUP_NAME, domain=_DOMAIN)
+        counts = [column(name, "Events", description=text) for name, text in _COUNTS.items() if name in self.counts]
+        return column("IP", "Address", "ip", description="Instruction address"), *counts
+
+
+_REASONS = tuple(f"{name}Stall" for name in ("Other", "Control", "Pipe", "Send", "Dist", "Sbid", "Sync", "InstrFetch"))
+XE_HPC = StallLayout(29, ("Active", *_REASONS), has_flags=True)
+XE2 = StallLayout(29, ("PSDepStall", *_REASONS, "Active"))  # Xe3 too.
+XE3P = StallLayout(61, XE2.counts)
+
+
+def count_stalls(data: Buffer, layout: StallLayout) -> Table:
+    """A row per IP, in rising order, from one tile's bare records."""
+    records = as_records(data, RECORD_SIZE)
+    units = {metric.name: metric.unit for metric in layout.metrics}
+    first, shift = divmod(layout.ip_bits, 8)
+    tables = []
+    for start in range(0, len(records) or 1, _BLOCK_RECORDS):
+        block = records[start : start + _BLOCK_RECORDS]
+        straddled = block[:, first : first + len(layout.counts) + 1].T.copy()
+        columns = dict(zip(layout.counts, straddled[:-1] >> shift | straddled[1:] << 8 - shift, strict=True))
+        columns["IP"] = block.view("<u8")[:, 0] & np.uint64(2**layout.ip_bits - 1)
+        tables.append(_sum_by_ip(Table({name: columns[name] for name in units}, units)))
+    return merge(tables)
+
+
+def merge(tables: Sequence[Table]) -> Table:
+    """One row per IP from one or more tables of `IP` and counts."""
+    return _sum_by_ip(concatenate(tables))
+
+
+def dropped(data: Buffer, layout: StallLayout) -> bool:
+    """Whether one of these bare records says that the GPU lost samples. Only the Max series tells."""
+    flags = as_records(data, RECORD_SIZE).view("<u2")[:, FLAGS_OFFSET // 2]
+    return layout.has_flags and bool((flags & DROPPED_FLAG).any())
+
+
+def _sum_by_ip(table: Table) -> Table:
+    order = np.argsort(table["IP"])
+    ips, starts = np.unique(table["IP"][order], return_index=True)
+
+    def summed(counts: Column) -> Column:
+        return np.add.reduceat(counts[order], starts)  # NumPy adds narrow unsigned integers as uint64.
+
+    columns = {name: ips if name == "IP" else summed(table[name]) for name in table}
+    return Table(columns, table.units, simulated=table.simulated)

@@ -1,0 +1,79 @@
+"""Equations on summed deltas. They run in float64, because Intel's integer steps overflow within minutes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from l0metrics.decode.frames import Buffer, as_records
+from l0metrics.decode.graph import Node, needed_by
+from l0metrics.decode.operations import OPERATIONS, Values
+from l0metrics.decode.plan import Plan
+from l0metrics.table import Column
+
+
+def _divide(a: Values, b: Values, *_: Values) -> Values:
+    return np.where(b == 0, np.nan, a / b)
+
+
+def _test(function: Callable[..., Values]) -> Callable[..., Values]:
+    """A truth value as 0 or 1, which stays missing if an operand is."""
+    return lambda a, b=0.0: np.where(np.isnan(a) | np.isnan(b), np.nan, function(a, b))
+
+
+# Steps that are not here work on bits or on single rows, and mean nothing on a sum.
+_REAL: dict[str, Callable[..., Values]] = {
+    **dict.fromkeys(("UADD", "FADD"), np.add),
+    **dict.fromkeys(("USUB", "FSUB"), np.subtract),
+    **dict.fromkeys(("UMUL", "FMUL"), np.multiply),
+    **dict.fromkeys(("UDIV", "FDIV", "share"), _divide),
+    **dict.fromkeys(("UMIN", "FMIN"), np.minimum),
+    **dict.fromkeys(("UMAX", "FMAX"), np.maximum),
+    **dict.fromkeys(("uint32", "uint64", "float32"), lambda a: a),
+    **{name: _test(operation.function) for name, operation in OPERATIONS.items() if operation.result == "bool"},
+    "bool": _test(np.not_equal),
+}
+
+
+class Summable:
+    """Some metrics, split into terms that can be added up and the equations that finish the sums.
+
+    A metric that cannot be had from sums, because it takes a last reading or works on bits, is NaN.
+    """
+
+    def __init__(self, metrics: Mapping[str, Node], *, stream: bool, report_size: int) -> None:
+        self._names = list(metrics)
+        self._report_size = report_size
+        additive: set[Node] = set()
+        for node in needed_by(metrics.values()):
+            if _is_additive(node) and additive.issuperset(node.operands):
+                additive.add(node)
+        self._metrics = {name: node for name, node in metrics.items() if node in additive}
+        self._nodes = needed_by(self._metrics.values())
+        self._reads = [node for node in self._nodes if node.read]
+        self._plan = Plan(self._reads, stream=stream)
+        self.width = len(self._reads)
+
+    def terms(self, raw: Buffer) -> Column:
+        """float64 of shape (width, rows): what each counter gained in each row of one tile's bare reports."""
+        reports = as_records(raw, self._report_size)
+        terms = np.empty((self.width, self._plan.rows(reports)))
+        self._plan.run(reports, list(terms))
+        return terms
+
+    def finish(self, sums: Column) -> dict[str, Column]:
+        """A float64 column per metric, from sums of terms of shape (width, windows). Dividing by zero gives NaN."""
+        values: dict[Node, Values] = dict(zip(self._reads, sums, strict=True))
+        with np.errstate(all="ignore"):
+            for node in self._nodes:
+                if node.operands:
+                    values[node] = _REAL[node.step](*(values[operand] for operand in node.operands))
+                elif not node.read:
+                    values[node] = np.float64(node.constant)
+        found = {name: values[node] for name, node in self._metrics.items()}
+        return {name: np.full(sums.shape[1:], found.get(name, np.nan), np.float64) for name in self._names}
+
+
+def _is_additive(node: Node) -> bool:
+    return node.read.delta in ("N_BITS", "COUNTED") if node.read else node.step == "constant" or node.step in _REAL
