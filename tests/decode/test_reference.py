@@ -1,6 +1,7 @@
 """Everything that Intel's driver and its Metrics Discovery library calculated, bit for bit."""
 
 import json
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -60,7 +61,7 @@ def test_metrics_are_described_as_the_driver_does(reference):
             assert (ours.unit or "(null)") == theirs["resultUnits"]
             assert f"ZET_METRIC_TYPE_{ours.type.upper()}" == theirs["metricType"].removesuffix("_EXP")
             assert f"ZET_VALUE_TYPE_{ours.value_type.upper()}" == theirs["resultType"].replace("BOOL8", "BOOL")
-            assert folder == "eu_stall" or ours.description == theirs["description"][: len(ours.description)]
+            assert folder == "eu_stall" or ours.description[:255] == theirs["description"]
 
 
 def both_reads(folder):
@@ -77,15 +78,18 @@ def test_joined_stall_reads(reference):
     assert_as_driver(stall.merge([decoder.evaluate(read) for read in reads]), names, expected["values"])
 
 
-def test_joined_stall_frames_merge_as_in_the_calculation_operation(reference):
+def test_joined_stall_frames_add_up(reference):
+    """The driver gets joined frames wrong, so the answer is the sum of what it gave for each read."""
     folder = reference / "driver/two_tiles/eu_stall"
-    raw = b"".join(both_reads(folder))
-    calls = [call for case in json.loads((folder / "operation.json").read_text()) for call in case["calls"]]
-    rows = next(call["rows"] for call in calls if call["size"] == len(raw) and call.get("rows"))
-    table = MetricSet.from_export((folder / "export.bin").read_bytes()).evaluate(raw)
-    for tile in (0, 1):
-        expected = [row[11 * tile : 11 * tile + 11] for row in rows if row[11 * tile] is not None]
-        assert bits(table[table["tile"] == tile], table.columns[1:]).tolist() == expected
+    cases = {case["name"]: case["calls"] for case in json.loads((folder / "operation.json").read_text())}
+    rows = [row for call in cases["two chunks, final only on the second"] for row in call.get("rows", ())]
+    expected = defaultdict(int)
+    for row in rows:
+        for tile, (ip, *counts) in enumerate([row[:11], row[11:]]):
+            if ip is not None:
+                expected[tile, ip] += np.array(counts)
+    table = MetricSet.from_export((folder / "export.bin").read_bytes()).evaluate(b"".join(both_reads(folder)))
+    assert bits(table, table.columns).tolist() == [[*key, *expected[key]] for key in sorted(expected)]
 
 
 def test_frames_and_blobs_are_written_as_the_driver_does(reference):
