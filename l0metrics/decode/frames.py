@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from l0metrics.errors import DataError, UsageError
 
 Buffer = Any  # Whatever has the buffer protocol, which Python cannot name before 3.12.
+
+_Frame = tuple[dict[int, memoryview], int]  # Each tile's data, and the size of the whole frame.
 
 MOST_TILES = 64
 
@@ -49,49 +51,12 @@ def is_framed(raw: Buffer) -> bool:
 
 def split_oa(raw: Buffer) -> dict[int, memoryview]:
     """Each tile's reports, from any number of joined reads. Data without frames is tile 0's."""
-    data = as_bytes(raw)
-    if not is_framed(data):
-        return {0: data}
-    pieces: dict[int, list[memoryview]] = defaultdict(list)
-    start = 0
-    while start < len(data):
-        frame = data[start:]
-        tiles, offsets_at, sizes_at, data_at = _header(_OA_HEADER, _OA_MAGIC, frame, start)
-        tables = (offsets_at, sizes_at)
-        if not 0 < tiles <= MOST_TILES or min(tables) < _OA_HEADER.size or max(tables) + 4 * tiles > data_at:
-            raise DataError(f"The frame at byte {start} of the raw data has a damaged header.")
-        _need(frame, data_at, start)
-        offsets, sizes = (struct.unpack_from(f"<{tiles}I", frame, table) for table in tables)
-        end = data_at
-        for offset, size, tile in sorted(zip(offsets, sizes, range(tiles), strict=True)):
-            first = data_at + offset
-            if size:
-                if first < end:
-                    raise DataError(f"The tiles overlap in the frame at byte {start} of the raw data.")
-                end = first + size
-            pieces[tile].append(frame[first : first + size])
-        _need(frame, end, start)
-        start += end
-    return _joined(pieces)
+    return _split(raw, _oa_frame)
 
 
 def split_stall(raw: Buffer) -> dict[int, memoryview]:
     """Each tile's stall records, from any number of joined reads. Data without frames is tile 0's."""
-    data = as_bytes(raw)
-    if not is_framed(data):
-        return {0: data}
-    pieces: dict[int, list[memoryview]] = defaultdict(list)
-    start = 0
-    while start < len(data):
-        frame = data[start:]
-        size, tile, _ = _header(_STALL_HEADER, _STALL_MAGIC, frame, start)
-        if tile >= MOST_TILES:
-            raise DataError(f"The frame at byte {start} of the raw data has a damaged header.")
-        end = _STALL_HEADER.size + size
-        _need(frame, end, start)
-        pieces[tile].append(frame[_STALL_HEADER.size : end])
-        start += end
-    return _joined(pieces)
+    return _split(raw, _stall_frame)
 
 
 def join_oa(tiles: Sequence[Buffer]) -> bytes:
@@ -112,6 +77,47 @@ def join_stall(tiles: Sequence[Buffer]) -> bytes:
     return b"".join(parts)
 
 
+def _split(raw: Buffer, open_frame: Callable[[memoryview, int], _Frame]) -> dict[int, memoryview]:
+    data = as_bytes(raw)
+    if not is_framed(data):
+        return {0: data}
+    found: dict[int, list[memoryview]] = defaultdict(list)
+    start = 0
+    while start < len(data):
+        pieces, size = open_frame(data[start:], start)
+        _need(data[start:], size, start)
+        for tile, piece in pieces.items():
+            found[tile].append(piece)
+        start += size
+    return {tile: parts[0] if len(parts) == 1 else memoryview(b"".join(parts)) for tile, parts in sorted(found.items())}
+
+
+def _oa_frame(frame: memoryview, start: int) -> _Frame:
+    tiles, *tables, data_at = _header(_OA_HEADER, _OA_MAGIC, frame, start)
+    if not 0 < tiles <= MOST_TILES or min(tables) < _OA_HEADER.size or max(tables) + 4 * tiles > data_at:
+        raise DataError(f"The frame at byte {start} of the raw data has a damaged header.")
+    _need(frame, data_at, start)
+    offsets, sizes = (struct.unpack_from(f"<{tiles}I", frame, table) for table in tables)
+    pieces = {}
+    end = data_at
+    for offset, size, tile in sorted(zip(offsets, sizes, range(tiles), strict=True)):
+        first = data_at + offset
+        if size:
+            if first < end:
+                raise DataError(f"The tiles overlap in the frame at byte {start} of the raw data.")
+            end = first + size
+        pieces[tile] = frame[first : first + size]
+    return pieces, end
+
+
+def _stall_frame(frame: memoryview, start: int) -> _Frame:
+    size, tile, _ = _header(_STALL_HEADER, _STALL_MAGIC, frame, start)
+    if tile >= MOST_TILES:
+        raise DataError(f"The frame at byte {start} of the raw data has a damaged header.")
+    end = _STALL_HEADER.size + size
+    return {tile: frame[_STALL_HEADER.size : end]}, end
+
+
 def _header(header: struct.Struct, magic: int, frame: memoryview, start: int) -> list[int]:
     _need(frame, header.size, start)
     found, *fields = header.unpack_from(frame)
@@ -125,9 +131,3 @@ def _need(frame: memoryview, size: int, start: int) -> None:
         raise DataError(
             f"The raw data is truncated: the frame at byte {start} needs {size} bytes, but has {len(frame)}."
         )
-
-
-def _joined(pieces: Mapping[int, Sequence[memoryview]]) -> dict[int, memoryview]:
-    return {
-        tile: parts[0] if len(parts) == 1 else memoryview(b"".join(parts)) for tile, parts in sorted(pieces.items())
-    }
