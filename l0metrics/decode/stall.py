@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from l0metrics.decode.frames import Buffer, as_records
 from l0metrics.metric import Metric
-from l0metrics.table import Column, Table, concatenate
+from l0metrics.table import Column, Table
 
 GROUP_NAME = "EuStallSampling"
 RECORD_SIZE = 64
@@ -61,33 +61,30 @@ def count_stalls(data: Buffer, layout: StallLayout) -> Table:
     records = as_records(data, RECORD_SIZE)
     units = {metric.name: metric.unit for metric in layout.metrics}
     first, shift = divmod(layout.ip_bits, 8)
-    tables = []
+    pieces = []
     for start in range(0, len(records) or 1, _BLOCK_RECORDS):
         block = records[start : start + _BLOCK_RECORDS]
         straddled = block[:, first : first + len(layout.counts) + 1].T.copy()
         columns = dict(zip(layout.counts, straddled[:-1] >> shift | straddled[1:] << 8 - shift, strict=True))
         columns["IP"] = block.view("<u8")[:, 0] & np.uint64(2**layout.ip_bits - 1)
-        tables.append(_sum_by_ip(Table({name: columns[name] for name in units}, units)))
-    return merge(tables)
+        pieces.append(merge_columns([{name: columns[name] for name in units}]))
+    return Table(merge_columns(pieces), units)
 
 
 def merge(tables: Sequence[Table]) -> Table:
     """One row per IP from one or more tables of `IP` and counts."""
-    return _sum_by_ip(concatenate(tables))
+    return Table(merge_columns(tables), tables[0].units, simulated=any(table.simulated for table in tables))
+
+
+def merge_columns(pieces: Sequence[Mapping[str, Column] | Table]) -> dict[str, Column]:
+    """As `merge`, for bare columns. NumPy adds narrow unsigned counts as uint64."""
+    joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    order = np.argsort(joined["IP"])
+    ips, starts = np.unique(joined["IP"][order], return_index=True)
+    return {name: ips if name == "IP" else np.add.reduceat(counts[order], starts) for name, counts in joined.items()}
 
 
 def dropped(data: Buffer, layout: StallLayout) -> bool:
     """Whether one of these bare records says that the GPU lost samples. Only the Max series tells."""
     flags = as_records(data, RECORD_SIZE).view("<u2")[:, FLAGS_OFFSET // 2]
     return layout.has_flags and bool((flags & DROPPED_FLAG).any())
-
-
-def _sum_by_ip(table: Table) -> Table:
-    order = np.argsort(table["IP"])
-    ips, starts = np.unique(table["IP"][order], return_index=True)
-
-    def summed(counts: Column) -> Column:
-        return np.add.reduceat(counts[order], starts)  # NumPy adds narrow unsigned integers as uint64.
-
-    columns = {name: ips if name == "IP" else summed(table[name]) for name in table}
-    return Table(columns, table.units, simulated=table.simulated)
