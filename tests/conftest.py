@@ -58,7 +58,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "intel" in item.fixturenames:
+        if "intel" in getattr(item, "fixturenames", ()):
             item.add_marker("intel")
 
 

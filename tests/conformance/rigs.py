@@ -1,0 +1,86 @@
+"""The two machines on which a conformance case runs, behind the same controls."""
+
+import ctypes
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+from l0metrics.abi import Api, ffi
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The machine that a case asks for with `@pytest.mark.rig(...)`."""
+
+    oa: bool = False  # Whether the MDAPI libraries are there. Without them there is only EuStallSampling.
+    tiles: int = 1
+    faults: tuple = ()  # Present from the start.
+
+    @classmethod
+    def of(cls, item):
+        """Merge the marks of module, function and parameters. The closest wins."""
+        marks = reversed(list(item.iter_markers("rig")))
+        return cls(**{name: value for mark in marks for name, value in mark.kwargs.items()})
+
+
+class MockRig:
+    """Our mock: a B580, or a Data Center GPU Max where two tiles are asked for."""
+
+    real = False
+
+    def __init__(self, setup):
+        from l0metrics.mock import MockGpu  # Not at the top: the real half must not depend on the mock.
+
+        self.setup = setup
+        self._lasting_faults = () if setup.oa else ("no_mdapi",)
+        self._busy_percent = 100
+        self.backend = MockGpu("pvc" if setup.tiles == 2 else "bmg", faults=(*setup.faults, *self._lasting_faults))
+
+    @property
+    def api(self):
+        return self.backend._machine.level_zero()
+
+    def advance(self, ns):
+        self.backend.run(duration_ns=ns, busy_percent=self._busy_percent)
+
+    def load(self, percent):
+        self._busy_percent = percent
+
+    def set_faults(self, *names):
+        self.backend.faults.clear()
+        self.backend.faults.update(names, self._lasting_faults)
+
+    def open_streams(self):
+        return self.backend.open_handles.count("streamer")
+
+
+class RealRig:
+    """Intel's loader and driver on the simulated kernel. Exists only under python-intel."""
+
+    real = True
+    backend = "level-zero"
+
+    def __init__(self, setup):
+        self.setup = setup
+        self.kernel = ctypes.CDLL(None)  # The fakexe_* functions.
+        self.set_faults(*setup.faults)
+
+    @cached_property
+    def api(self):
+        loader = ffi.dlopen("libze_loader.so.1", ffi.RTLD_NOW | ffi.RTLD_NODELETE)
+        return Api(lambda name: getattr(loader, name, None))
+
+    def advance(self, ns):
+        """Move the GPU's clock, which otherwise stands still."""
+        self.kernel.fakexe_advance(ctypes.c_uint64(ns))
+
+    def load(self, percent):
+        """Set how busy the GPU is in the time that passes from now on."""
+        self.kernel.fakexe_load(percent)
+
+    def set_faults(self, *names):
+        """Replace the faults. With no names the machine is healthy."""
+        os.environ["FAKEXE_FAULT"] = ",".join(names)
+
+    def open_streams(self):
+        return self.kernel.fakexe_open_streams()
