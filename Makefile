@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench intel generate
+
+# Profile an example: on an Intel GPU if there is one, else on the mock.
+demo: .venv/installed
+	$(BIN)/python examples/profile_regions.py
+
+# Tests that need the real driver skip until `make intel` has run.
+test: .venv/installed-test
+	$(BIN)/python -m pytest -n auto
+
+lint: .venv/installed-test .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks
+
+# Add .venv/bin/python-intel, which sees Intel's real driver on a simulated kernel. See native/xe-sim/README.md.
+intel: .venv/installed
+	native/xe-sim/setup .venv
+
+# Rewrite the generated modules of l0metrics/abi from native/include.
+generate: .venv/installed
+	$(BIN)/python native/generate.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
