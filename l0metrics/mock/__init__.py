@@ -1,0 +1,5 @@
+"""A simulated Intel GPU behind Level Zero's C calls, for tests on machines without one."""
+
+from l0metrics.mock.gpu import MockGpu
+
+__all__ = ["MockGpu"]

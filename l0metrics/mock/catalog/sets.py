@@ -1,0 +1,184 @@
+"""Turns a group of the catalog into equations, and into the layout of the reports that they read."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from l0metrics.decode.equations import API_MASKS, TIER_1, Item, SetDefinition, Symbol, parse
+from l0metrics.mock.catalog.groups import FIRST_METRICS, GROUPS
+from l0metrics.mock.catalog.metrics import RECIPES, SUMS, Recipe
+from l0metrics.mock.models import MODELS, Model
+from l0metrics.mock.reports import NarrowReport, WideReport
+from l0metrics.mock.workload import ENGINE_SIGNALS, SIGNALS, TILE_SIGNALS
+
+_TERM = re.compile(r"(\w+)(?:/(\d+))?(?:\*(\d+))?")
+_TICKS_TO_NS = "10000 UMUL #GpuTimestampFrequency 100000 UDIV UDIV"
+
+# Each form's metric type, result type and normalization.
+_FORMS = {
+    "count": ("event", "uint64", ""),
+    "tile_share": ("duration", "float32", "GpuDuration"),
+    "engine_share": ("duration", "float32", "EuAggrDuration"),
+    "per_ns": ("throughput", "float32", "$Self $$GpuTime FDIV"),
+    # Half the divisor makes it round, so that a steady clock reads as its frequency and not 1 MHz below.
+    "per_us": ("event", "uint64", "$Self 1000 UMUL $$GpuTime 2 UDIV UADD $$GpuTime UDIV"),
+    "per_pipe_clock": ("ratio", "float32", "$FpuActive $EmActive UADD $FpuActive $EmActive UADD $Self USUB FDIV"),
+}
+
+_QUERY_FLAGS = """
+    OverrunOccured MidQueryTimer MidQueryProgramming MidQueryMarker MidQueryCtxSwitch MidQueryC6 MidQueryFreqChange
+    MidQueryMmioTrigger ReportError ReportLost ReportInconsistent ReportCtxSwitchLost ReportWithoutWorkload
+    ReportContextMismatch ReportQueryModeMismatch
+"""
+# A query report has 64-bit fields: these, then the differences of the counters.
+_QUERY_TICKS, _QUERY_BEGIN, _QUERY_MHZ, _QUERY_ID, _QUERY_COUNT, _QUERY_STATUS, _QUERY_COUNTERS = range(0, 56, 8)
+
+
+class Counter(NamedTuple):
+    """Counts one in every `divisor` of a signal."""
+
+    signal: str
+    divisor: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class OaSet:
+    definition: SetDefinition
+    report: WideReport | NarrowReport
+    signals: NDArray[np.intp]
+    """For each counter of a report, its signal's place in SIGNALS."""
+    divisors: NDArray[np.float64]
+
+
+@functools.cache
+def oa_set(model_key: str, name: str) -> OaSet:
+    model = MODELS[model_key]
+    names = f"{FIRST_METRICS} {GROUPS[model.key][name]}".split()[1:]
+    sums = {metric: _counted(RECIPES[metric].terms, model) for metric in names}
+    used = (counter for terms in sums.values() for counter, _ in terms)
+    counters = list(dict.fromkeys([*map(Counter, TILE_SIGNALS), *used]))
+    report = WideReport() if model.xe2 else NarrowReport()
+
+    def item(metric: str) -> Item:
+        terms = [(counters.index(counter), factor) for counter, factor in sums[metric]]
+        return _metric(metric, RECIPES[metric], terms, report)
+
+    metrics = (_gpu_time(report), *map(item, names))
+    return OaSet(
+        SetDefinition(name, name, _symbols(model), metrics, _information(report)),
+        report,
+        np.array([SIGNALS.index(counter.signal) for counter in counters]),
+        np.array([counter.divisor for counter in counters], float),
+    )
+
+
+def _terms(text: str, divisor: int = 1, factor: int = 1) -> Iterator[tuple[str, int, int]]:
+    for name, own_divisor, own_factor in _TERM.findall(text):
+        scale = divisor * int(own_divisor or 1), factor * int(own_factor or 1)
+        if name in SUMS:
+            yield from _terms(SUMS[name], *scale)
+        else:
+            yield name, *scale
+
+
+def _counted(text: str, model: Model) -> list[tuple[Counter, int]]:
+    """A sum as counters, each with its factor."""
+    # 512 engines would fill 40 bits within a second, so there, as in hardware, a counter steps once in four.
+    step = 4 if not model.xe2 and model.engines > 256 else 1
+    return [
+        (Counter(signal, step), factor * step)
+        if signal in ENGINE_SIGNALS and divisor == 1
+        else (Counter(signal, divisor), factor)
+        for signal, divisor, factor in _terms(text)
+    ]
+
+
+def _sum(terms: list[tuple[int, int]], read: Callable[[int], str]) -> str:
+    products = [read(counter) + (f" {factor} UMUL" if factor > 1 else "") for counter, factor in terms] or ["0"]
+    return " ".join([products[0], *(f"{product} UADD" for product in products[1:])])
+
+
+def _metric(name: str, recipe: Recipe, terms: list[tuple[int, int]], report: WideReport | NarrowReport) -> Item:
+    kind, result_type, normalization = _FORMS[recipe.form]
+    return Item(
+        name,
+        short_name=name,
+        group=recipe.component,
+        long_name=recipe.description,
+        unit=recipe.unit,
+        type="throughput" if name.endswith("Throughput") else kind,
+        result_type=result_type,
+        usage_flags=TIER_1 if recipe.component == "GPU" else 0,
+        stream_read=parse(_sum(terms, report.read)),
+        query_read=parse(_sum(terms, lambda counter: f"qw@{_QUERY_COUNTERS + 8 * counter}")),
+        delta="N_BITS",
+        delta_bits=report.bits(terms[0][0] if terms else 0),
+        normalization=parse(normalization),
+    )
+
+
+def _gpu_time(report: WideReport | NarrowReport) -> Item:
+    return Item(
+        "GpuTime",
+        short_name="GpuTime",
+        group="GPU",
+        long_name="Time that passed on the GPU.",
+        unit="ns",
+        usage_flags=TIER_1,
+        stream_read=parse(f"{report.timestamp} {_TICKS_TO_NS}"),
+        query_read=parse(f"qw@{_QUERY_TICKS} {_TICKS_TO_NS}"),
+        delta="NS_TIME",
+    )
+
+
+def _information(report: WideReport | NarrowReport) -> tuple[Item, ...]:
+    def item(name: str, kind: str, description: str, stream: str = "", query: str = "", unit: str = "") -> Item:
+        return Item(
+            name,
+            short_name=name,
+            group="Report Meta Data",
+            long_name=description,
+            unit=unit,
+            api_mask=bool(stream) * API_MASKS["time"] | bool(query) * API_MASKS["event"],
+            information=True,
+            type=kind,
+            stream_read=parse(stream),
+            query_read=parse(query),
+        )
+
+    def flag(bit: int, name: str) -> Item:
+        return item(name, "flag", "A status flag of the query.", query=f"bm@{_QUERY_STATUS},{bit},1")
+
+    time, begin = f"{report.timestamp} {_TICKS_TO_NS}", f"qw@{_QUERY_BEGIN} {_TICKS_TO_NS}"
+    return (
+        item("QueryBeginTime", "timestamp", "When the report was written, or the query began.", time, begin, "ns"),
+        item("CoreFrequencyMHz", "value", "The core's frequency then.", report.frequency, f"qw@{_QUERY_MHZ}", "MHz"),
+        item("ReportReason", "report_reason", "Why the report was written: 1 is the timer.", "bm@0,19,7"),
+        item("ContextIdValid", "flag", "Whether ContextId names a context.", "bm@0,16,1"),
+        item("ContextId", "context_id_tag", "The context that ran.", report.context),
+        item("SourceId", "value", "The unit that asked for the report.", "bm@0,26,6"),
+        item("StreamMarker", "value", "The marker's value, in a report that a marker caused.", report.context),
+        flag(0, "CoreFrequencyChanged"),
+        flag(1, "QuerySplitOccurred"),
+        item("ReportId", "value", "The query's number.", query=f"qw@{_QUERY_ID}"),
+        item("ReportsCount", "value", "How many reports the query has.", query=f"qw@{_QUERY_COUNT}"),
+        *(flag(bit, name) for bit, name in enumerate(_QUERY_FLAGS.split(), start=2)),
+    )
+
+
+def _symbols(model: Model) -> dict[str, Symbol]:
+    counts = {
+        "PlatformIndex": model.platform_index,
+        "PciDeviceId": model.device_id,
+        "GpuTimestampFrequency": model.oa_timer_hz,
+        "GpuMaxFrequencyMHz": model.frequency_mhz,
+        "EuCoresTotalCount" if model.key == "tgl" else "VectorEngineTotalCount": model.engines,
+    }
+    return {name: np.uint32(count) for name, count in counts.items()}

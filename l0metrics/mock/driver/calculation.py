@@ -1,0 +1,189 @@
+"""Calculating values from raw data, and exporting it."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from l0metrics.abi import CData, ffi
+from l0metrics.abi import constants as c
+from l0metrics.decode import MetricSet, frames
+from l0metrics.decode.equations import SetDefinition
+from l0metrics.decode.export import with_raw, write_export
+from l0metrics.errors import DataError
+from l0metrics.metric import Sampling
+from l0metrics.mock.catalog.groups import GROUPS
+from l0metrics.mock.catalog.sets import oa_set
+from l0metrics.mock.driver.groups import VALUE_TYPES
+from l0metrics.mock.driver.loader import c_function
+from l0metrics.mock.driver.state import STALL_DOMAIN, Group, Refusal, State, require
+
+_VALUES = c.ZET_METRIC_GROUP_CALCULATION_TYPE_METRIC_VALUES
+_MAX_VALUES = c.ZET_METRIC_GROUP_CALCULATION_TYPE_MAX_METRIC_VALUES
+_Tiles = list[tuple[Group, memoryview]]
+
+
+@c_function()
+def zetMetricGroupCalculateMetricValues(
+    state: State, handle: CData, kind: int, size: int, raw: CData, count: CData, values: CData
+) -> None:
+    group = state.find(Group, handle)
+    require(count)
+    with _zeroing(*([count] if group.domain == STALL_DOMAIN else [])):
+        if frames.is_framed(_data(raw, size)):
+            raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+        [(group, data)] = _checked([(group.parts[0] if group.parts else group, _data(raw, size))])
+    count[0] = _calculate(group, kind, data, count, values, count[0]) if count[0] else _announce(group, data)
+
+
+@c_function()
+def zetMetricGroupCalculateMultipleMetricValuesExp(
+    state: State,
+    handle: CData,
+    kind: int,
+    size: int,
+    raw: CData,
+    sets: CData,
+    count: CData,
+    counts: CData,
+    values: CData,
+) -> None:
+    group = state.find(Group, handle)
+    require(sets, count)
+    with _zeroing(sets, count):
+        tiles = _checked(_split(group, _data(raw, size)))
+    if sets[0] == 0 or count[0] == 0:
+        sets[0], count[0] = len(tiles), sum(_announce(*tile) for tile in tiles)
+        return
+    require(counts)
+    room, written = count[0], 0
+    sets[0] = min(sets[0], len(tiles))
+    for index, (part, data) in enumerate(tiles[: sets[0]]):
+        counts[index] = _calculate(part, kind, data, count, values + written if values else values, room - written)
+        written += counts[index]
+    count[0] = written
+
+
+@c_function()
+def zetMetricGroupGetExportDataExp(
+    state: State, handle: CData, raw: CData, size: int, export_size: CData, export: CData
+) -> None:
+    group = state.find(Group, handle)
+    require(export_size)
+    empty = _empty_export(group.device.model.key, group.name)
+    if export_size[0] == 0:
+        export_size[0] = len(empty) + size
+        return
+    if export_size[0] < len(empty) + size:
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_SIZE)
+    require(export)
+    blob = with_raw(empty, _data(raw, size) if raw else bytes(size))
+    ffi.memmove(export, blob, len(blob))
+
+
+def _definition(model_key: str, name: str) -> SetDefinition | None:
+    return oa_set(model_key, name).definition if name in GROUPS[model_key] else None
+
+
+@functools.cache
+def _empty_export(model_key: str, name: str) -> bytes:
+    return write_export(_definition(model_key, name))
+
+
+@functools.cache
+def _metric_set(model_key: str, name: str, sampling: Sampling) -> MetricSet:
+    return MetricSet(_definition(model_key, name), sampling, platform=model_key)
+
+
+def _set_of(group: Group) -> MetricSet:
+    return _metric_set(group.device.model.key, group.name, group.sampling)
+
+
+@contextmanager
+def _zeroing(*counts: CData) -> Iterator[None]:
+    """A refusal leaves these outputs at 0."""
+    try:
+        yield
+    except Refusal:
+        for count in counts:
+            count[0] = 0
+        raise
+
+
+def _data(raw: CData, size: int) -> memoryview:
+    if size:
+        require(raw)
+    return memoryview(ffi.buffer(raw, size) if size else b"")
+
+
+def _split(group: Group, data: memoryview) -> _Tiles:
+    """Each tile's group with its data."""
+    framed, stalls = frames.is_framed(data), group.domain == STALL_DOMAIN
+    if framed != bool(group.parts) and (stalls or not framed):
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+    if not framed:
+        return [(group, data)]
+    try:
+        tiles = frames.split_stall(data) if stalls else frames.split_oa(_first_frame(data))
+    except (DataError, struct.error):
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_SIZE) from None
+    parts = group.parts or [group]
+    return [(part, tiles.get(part.device.tile_index or 0, data[:0])) for part in parts]
+
+
+def _first_frame(data: memoryview) -> memoryview:
+    """Of joined OA reads the driver sees only the first."""
+    _, tiles, _, sizes_at, data_at = struct.unpack_from("<5I", data)
+    return data[: data_at + sum(struct.unpack_from(f"<{tiles}I", data, sizes_at))]
+
+
+def _checked(tiles: _Tiles) -> _Tiles:
+    group = tiles[0][0]
+    if any(len(data) % _set_of(group).report_size for _, data in tiles):
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_SIZE)
+    if group.domain != STALL_DOMAIN and not any(len(data) for _, data in tiles):
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_SIZE if len(tiles) > 1 else c.ZE_RESULT_NOT_READY)
+    return tiles
+
+
+def _announce(group: Group, data: memoryview) -> int:
+    """The answer to the call for the count, which for a stream is one row too many at first."""
+    metric_set = _set_of(group)
+    stalls = group.domain == STALL_DOMAIN
+    rows = len(metric_set.evaluate(data, ["IP"])) if stalls else len(data) // metric_set.report_size
+    return rows * len(metric_set.metrics)
+
+
+def _calculate(group: Group, kind: int, data: memoryview, count: CData, values: CData, room: int) -> int:
+    """Write one tile's values, and give the number that the driver claims to have written."""
+    metric_set = _set_of(group)
+    if group.domain == STALL_DOMAIN and kind != _VALUES:
+        raise Refusal(c.ZE_RESULT_ERROR_UNSUPPORTED_FEATURE)
+    if not values:
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+    reports = group.last_report + data
+    if group.sampling == "event":
+        for other in group.device.groups or ():
+            if other.name == group.name:  # Both are one set underneath, which forgets when its sampling type changes.
+                other.last_report = b""
+    elif group.domain != STALL_DOMAIN:
+        group.last_report = reports[-metric_set.report_size :]
+    table = metric_set.evaluate(reports, max_values=kind == _MAX_VALUES)
+    claimed = min(len(table) * len(metric_set.metrics), room)
+    if kind not in (_VALUES, _MAX_VALUES):
+        count[0] = claimed
+        raise Refusal(c.ZE_RESULT_ERROR_UNKNOWN)
+
+    # Max values have no information columns, so their rows are shorter, and zeros fill the rest.
+    typed = np.zeros((len(table) * len(metric_set.metrics), 2), "<u8")
+    rows = typed[: len(table) * len(table.columns)].reshape(len(table), len(table.columns), 2)
+    for index, name in enumerate(table.columns):
+        column = table[name]
+        rows[:, index, 0] = VALUE_TYPES[column.dtype.name]
+        rows[:, index, 1] = column.view(f"u{column.itemsize}")
+    ffi.memmove(values, typed, claimed * ffi.sizeof("zet_typed_value_t"))
+    return claimed

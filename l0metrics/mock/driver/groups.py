@@ -1,0 +1,185 @@
+"""Enabling metrics, listing groups and their metrics, and activation."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from l0metrics.abi import CData
+from l0metrics.abi import constants as c
+from l0metrics.decode.equations import describe
+from l0metrics.metric import Metric, Sampling
+from l0metrics.mock.catalog.groups import GROUPS
+from l0metrics.mock.catalog.sets import oa_set
+from l0metrics.mock.driver.devices import Context
+from l0metrics.mock.driver.loader import c_function
+from l0metrics.mock.driver.state import OA_DOMAIN, STALL_DOMAIN, Device, Group, Refusal, State, chained, require
+from l0metrics.mock.models import MODELS
+
+VALUE_TYPES = {
+    "uint32": c.ZET_VALUE_TYPE_UINT32,
+    "uint64": c.ZET_VALUE_TYPE_UINT64,
+    "float32": c.ZET_VALUE_TYPE_FLOAT32,
+    "bool": c.ZET_VALUE_TYPE_BOOL8,
+}
+_SAMPLING_TYPES: dict[Sampling, int] = {
+    "time": c.ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_TIME_BASED,
+    "event": c.ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_EVENT_BASED,
+}
+_STALL_COLUMNS = {
+    "Active": "executed an instruction",
+    "PSDepStall": "waited for the order of pixel shaders",
+    "ControlStall": "waited for a jump",
+    "PipeStall": "waited for a pipe in use",
+    "SendStall": "waited to send a message",
+    "DistStall": "waited for an earlier calculation",
+    "SbidStall": "waited for a scoreboard token, mostly for a load",
+    "SyncStall": "waited at a barrier",
+    "InstrFetchStall": "waited for its instructions",
+    "OtherStall": "waited for another reason",
+}
+
+
+class Column(NamedTuple):
+    """What a metric's handle stands for."""
+
+    group: Group
+    position: int
+
+
+def metrics_of(group: Group) -> tuple[Metric, ...]:
+    return _metrics(group.device.model.key, group.name, group.sampling, group.domain)
+
+
+@functools.cache
+def _metrics(model_key: str, name: str, sampling: Sampling, domain: int) -> tuple[Metric, ...]:
+    if domain == OA_DOMAIN:
+        return tuple(describe(item) for item in oa_set(model_key, name).definition.items(sampling))
+    counts = (
+        Metric(column, "Events", description=f"Samples in which a thread {what}.", component="XVE", tier=4)
+        for column, what in _STALL_COLUMNS.items()
+        if column in MODELS[model_key].stall_fields
+    )
+    return Metric(
+        "IP", "Address", "ip", description="The address, in units of 8 bytes.", component="XVE", tier=4
+    ), *counts
+
+
+def _discover(state: State, device: Device) -> list[Group]:
+    """The sources are tried once in a process, so a cure does not help until the next."""
+    if device.groups is None:
+        if state.stall_unit_busy(device.model):
+            raise Refusal(c.ZE_RESULT_ERROR_NOT_AVAILABLE)  # The real driver waits for ever.
+        names = () if "no_mdapi" in state.faults else GROUPS[device.model.key]
+        groups = [Group(device, name, sampling, OA_DOMAIN) for name in names for sampling in _SAMPLING_TYPES]
+        if state.can_sample_stalls(device.model):
+            groups.append(Group(device, "EuStallSampling", "time", STALL_DOMAIN))
+        for tile in device.sub_devices:
+            for group, part in zip(groups, _discover(state, tile), strict=False):
+                group.parts.append(part)
+        device.groups = groups
+    return device.groups
+
+
+@c_function(looked_up=True)
+def zetDeviceEnableMetricsExp(state: State, handle: CData) -> None:
+    device = state.find(Device, handle)
+    if not _discover(state, device):
+        raise Refusal(c.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE)
+    for member in device.family:
+        member.enabled = True
+
+
+@c_function(looked_up=True, releases=True)
+def zetDeviceDisableMetricsExp(state: State, handle: CData) -> None:
+    device = state.find(Device, handle)
+    if any(member.active for member in device.family):
+        raise Refusal(c.ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE)
+    for member in device.family:
+        member.enabled = False
+
+
+@c_function()
+def zetMetricGroupGet(state: State, device: CData, count: CData, handles: CData) -> None:
+    groups = state.find(Device, device).groups
+    state.list_handles(groups or (), count, handles)
+    if not groups:
+        raise Refusal(c.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE)
+
+
+@c_function()
+def zetMetricGroupGetProperties(state: State, handle: CData, properties: CData) -> None:
+    group = state.find(Group, handle)
+    require(properties)
+    model, stalls = group.device.model, group.domain == STALL_DOMAIN
+    properties[0] = {
+        "stype": c.ZET_STRUCTURE_TYPE_METRIC_GROUP_PROPERTIES,
+        "name": group.name.encode(),
+        "description": b"EU stall sampling" if stalls else group.name.encode(),
+        "samplingType": _SAMPLING_TYPES[group.sampling],
+        "domain": group.domain,
+        "metricCount": len(metrics_of(group)),
+    }
+    if timer := chained(properties, "zet_metric_global_timestamps_resolution_exp_t"):
+        timer.timerResolution = model.timer_hz if stalls else model.oa_timer_hz
+        timer.timestampValidBits = model.timer_bits if stalls else model.oa_timer_bits
+    elif properties.pNext:
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+
+
+@c_function()
+def zetMetricGet(state: State, handle: CData, count: CData, metrics: CData) -> None:
+    group = state.find(Group, handle)
+    owner = group.parts[0] if group.parts else group
+    state.list_handles([Column(owner, index) for index in range(len(metrics_of(group)))], count, metrics)
+
+
+@c_function()
+def zetMetricGetProperties(state: State, handle: CData, properties: CData) -> None:
+    group, position = state.find(Column, handle)
+    require(properties)
+    metric = metrics_of(group)[position]
+    if group.domain == STALL_DOMAIN:
+        properties.stype = c.ZET_STRUCTURE_TYPE_METRIC_PROPERTIES
+    properties[0] = {
+        "name": metric.name.encode(),
+        "description": metric.description.encode(),
+        "component": metric.component.encode(),
+        "tierNumber": metric.tier,
+        "metricType": getattr(c, f"ZET_METRIC_TYPE_{metric.type.upper()}"),
+        "resultType": VALUE_TYPES[metric.value_type],
+        "resultUnits": metric.unit.encode() or b"(null)",
+    }
+
+
+@c_function(releases=True)
+def zetContextActivateMetricGroups(state: State, context: CData, handle: CData, count: int, handles: CData) -> None:
+    state.find(Context, context)
+    device = state.find(Device, handle)
+    if not device.enabled:
+        raise Refusal(c.ZE_RESULT_ERROR_UNINITIALIZED)
+    if count:
+        require(handles)
+        if "device_lost" in state.faults:
+            raise Refusal(c.ZE_RESULT_ERROR_DEVICE_LOST)
+    groups = [state.find(Group, handles[index]) for index in range(count)]
+    if any(group.device is not device for group in groups):
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+    for member in device.family:
+        member.active = {}
+    for group in groups:
+        for part in (group, *group.parts):
+            part.device.active[part.domain] = part
+
+
+@c_function()
+def zetMetricGroupGetGlobalTimestampsExp(
+    state: State, handle: CData, synchronized_with_host: int, global_time: CData, metric_ticks: CData
+) -> None:
+    group = state.find(Group, handle)
+    require(global_time, metric_ticks)
+    model = group.device.model
+    state.catch_up()
+    ticks = state.hardware.ticks(model)
+    global_time[0] = state.clock.driver_ns() if synchronized_with_host else ticks
+    metric_ticks[0] = ticks * (model.oa_timer_hz // model.timer_hz if group.domain == OA_DOMAIN else 1)

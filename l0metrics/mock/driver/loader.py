@@ -1,0 +1,91 @@
+"""Turns the driver's Python functions into C function pointers."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Container
+from contextlib import nullcontext
+from typing import NamedTuple, TypeVar
+
+from l0metrics.abi import Api, CData, ffi
+from l0metrics.abi import constants as c
+from l0metrics.mock.driver.state import Refusal, State
+
+_Body = TypeVar("_Body", bound=Callable[..., int | None])
+
+
+class Function(NamedTuple):
+    body: Callable[..., int | None]
+    exported: bool
+    looked_up: bool
+    starts: bool
+    releases: bool
+    waits: bool
+
+
+FUNCTIONS: dict[str, Function] = {}
+
+
+def c_function(
+    *, exported: bool = True, looked_up: bool = False, starts: bool = False, releases: bool = False, waits: bool = False
+) -> Callable[[_Body], _Body]:
+    """Offer a function under its own name. It takes the State, then the C arguments, and returns None for success.
+
+    The loader has it if it is `exported`, and the driver gives its address if it is `looked_up`. One that `starts`
+    the driver works before initialisation, one that `releases` something works on a lost device, and one that
+    `waits` takes the lock itself.
+    """
+
+    def register(body: _Body) -> _Body:
+        FUNCTIONS[body.__name__] = Function(body, exported, looked_up, starts, releases, waits)
+        return body
+
+    return register
+
+
+class Loader(Api):
+    """The checked calls of one mock. An exception cannot cross C, so it waits here until the call is back."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(lambda name: self._pointer(name) if name in FUNCTIONS and FUNCTIONS[name].exported else None)
+        self._state = state
+        self._pointers: dict[str, CData] = {}
+        self._failures: dict[str, deque[int]] = defaultdict(deque)
+        self._escaped: dict[int, BaseException] = {}
+        state.entry_point = self._pointer
+
+    def call(self, name: str, *args: object, allow: Container[int] = ()) -> int:
+        try:
+            return super().call(name, *args, allow=allow)
+        finally:
+            if escaped := self._escaped.pop(threading.get_ident(), None):
+                raise escaped from None
+
+    def fail_next(self, name: str, result: int) -> None:
+        self._failures[name].append(result)
+
+    def _pointer(self, name: str) -> CData:
+        def stash(kind: object, error: BaseException, traceback: object) -> None:
+            self._escaped[threading.get_ident()] = error
+
+        with self._state.lock:
+            if name not in self._pointers:
+                self._pointers[name] = ffi.callback(
+                    f"{name}_fn", lambda *args: self._answer(name, args), error=c.ZE_RESULT_ERROR_UNKNOWN, onerror=stash
+                )
+            return self._pointers[name]
+
+    def _answer(self, name: str, args: tuple[CData, ...]) -> int:
+        function, state = FUNCTIONS[name], self._state
+        with nullcontext() if function.waits else state.lock:
+            if self._failures[name]:
+                return self._failures[name].popleft()
+            if not function.starts and not state.initialized:
+                return c.ZE_RESULT_ERROR_UNINITIALIZED
+            if "device_lost" in state.faults and not function.starts and not function.releases:
+                return c.ZE_RESULT_ERROR_DEVICE_LOST
+            try:
+                return function.body(state, *args) or c.ZE_RESULT_SUCCESS
+            except Refusal as refusal:
+                return refusal.result

@@ -1,0 +1,191 @@
+"""The mock as a test sees it."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from l0metrics.abi import constants
+from l0metrics.errors import UsageError, not_found
+from l0metrics.mock.clock import VirtualClock
+from l0metrics.mock.driver import FUNCTIONS
+from l0metrics.mock.machine import MockMachine
+from l0metrics.mock.models import MODELS, Model
+from l0metrics.mock.workload import Workload, check_number
+
+FAULTS = (
+    *("no_loader", "no_device", "node_denied", "paranoid", "no_mdapi", "no_stall"),
+    *("oa_busy", "stall_busy", "fixed_oa_buffer", "overflow", "device_lost"),
+)
+_MOST_CARDS = 16
+
+_T = TypeVar("_T")
+
+
+class _Faults(set[str]):
+    """A set that refuses a misspelt fault, which would otherwise let a test pass for the wrong reason."""
+
+    def add(self, fault: str) -> None:
+        super().add(_known("fault", fault, FAULTS))
+
+    def update(self, *groups: Iterable[str]) -> None:
+        for faults in groups:
+            for fault in _names("faults", faults):
+                self.add(fault)
+
+
+class MockGpu:
+    """A simulated machine with Intel GPUs and a clock of its own. Pass it as `backend=`.
+
+    `model` is "bmg", "pvc" (two tiles), "dg2" or "tgl", or several, as in "bmg,bmg". `seed` decides the noise that
+    `run` adds on request, and `faults` is the first content of the attribute of that name.
+    """
+
+    def __init__(self, model: str = "bmg", *, seed: int = 0, faults: Iterable[str] = ()) -> None:
+        check_number("seed", seed, 0, 2**64)
+        self._random = random.Random(int(seed))
+        self._machine = MockMachine(_models(model), _Faults(), live=False)
+        self.faults = faults
+
+    @classmethod
+    def _live(cls, model: str = "bmg") -> MockGpu:
+        """The mock behind `backend="mock"`: it follows the host's clock and plays a steady workload."""
+        gpu = cls(model)
+        gpu._machine = MockMachine(_models(model), _Faults(), live=True)
+        return gpu
+
+    def __repr__(self) -> str:
+        return f"MockGpu({','.join(card.model.key for card in self._machine.hardware.cards)!r})"
+
+    @property
+    def faults(self) -> set[str]:
+        """What is wrong with the machine. Add and remove names at any time.
+
+        They are no_loader, no_device, node_denied, paranoid, no_mdapi, no_stall, oa_busy, stall_busy,
+        fixed_oa_buffer, overflow and device_lost.
+        """
+        return self._machine.faults
+
+    @faults.setter
+    def faults(self, faults: Iterable[str]) -> None:
+        checked = _Faults()
+        checked.update(faults)
+        self._machine.faults.clear()
+        self._machine.faults.update(checked)
+
+    @property
+    def now_ns(self) -> int:
+        """The virtual time, from an arbitrary origin."""
+        return self._machine.clock.now_ns()
+
+    @property
+    def active_groups(self) -> list[str]:
+        """The names of the metric groups that are active, once for each device."""
+        return self._machine.driver.active_groups()
+
+    @property
+    def open_handles(self) -> list[str]:
+        """The kind of each driver handle that was made and not yet destroyed, such as "context" or "streamer"."""
+        return self._machine.driver.open_handles()
+
+    def fail_next(self, function: str, result: str | int) -> None:
+        """Make the next call of a C function do nothing and return `result`: a number, or a name like "DEVICE_LOST"."""
+        function = _known("Level Zero function", function, FUNCTIONS)
+        if isinstance(result, str):
+            codes = {_short(name): code for code, name in constants.RESULT_NAMES.items()}
+            result = codes[_known("result", _short(result), codes)]
+        check_number("result", result, 1, 2**32 - 1)
+        self._machine.loader.fail_next(function, int(result))
+
+    def run(
+        self,
+        duration_ns: int,
+        *,
+        busy_percent: float = 100,
+        active_percent: float | None = None,
+        stall_percent: float | None = None,
+        occupancy_percent: float | None = None,
+        read_bytes: float = 0,
+        write_bytes: float = 0,
+        l3_hit_percent: float | None = None,
+        slm_bytes: float = 0,
+        pcie_read_bytes: float = 0,
+        pcie_write_bytes: float = 0,
+        flop: Mapping[str, float] | None = None,
+        frequency_mhz: float | None = None,
+        stalls: Mapping[int, Mapping[str, float]] | None = None,
+        noise: float = 0.0,
+        device: int | None = None,
+        tile: int | None = None,
+    ) -> None:
+        """Let virtual time pass under a steady load. Whatever records meanwhile has its data when this returns.
+
+        Percentages are of the whole duration, and hold on each tile. Active and stalled time lie within the busy
+        time, and fill it unless both are given. Bytes and `flop` (like `{"fp32": 1e12, "xmx_fp16": 1e13}`) are
+        totals for a device, which its tiles share. `stalls` gives weights by byte address and reason, like
+        `{0x40: {"SbidStall": 3, "SendStall": 1}}`. `noise` is the relative standard deviation by which the duration
+        and the amounts vary. `device` and `tile` are indexes that leave the others idle.
+        """
+        clock = self._machine.clock
+        if not isinstance(clock, VirtualClock):
+            raise UsageError('backend="mock" plays its own workload in real time. To steer one, pass a MockGpu().')
+        workload = Workload(
+            duration_ns=duration_ns,
+            busy_percent=busy_percent,
+            active_percent=active_percent,
+            stall_percent=stall_percent,
+            occupancy_percent=occupancy_percent,
+            read_bytes=read_bytes,
+            write_bytes=write_bytes,
+            l3_hit_percent=l3_hit_percent,
+            slm_bytes=slm_bytes,
+            pcie_read_bytes=pcie_read_bytes,
+            pcie_write_bytes=pcie_write_bytes,
+            flop={} if flop is None else flop,
+            frequency_mhz=frequency_mhz,
+            stalls={} if stalls is None else stalls,
+        )
+        check_number("noise", noise, 0, 1)
+        longer, larger = (self._random.lognormvariate(0, noise) if noise else 1 for _ in range(2))
+        actual_ns = max(round(duration_ns * longer), 1)
+        loads = {}
+        for card in _chosen("device", device, self._machine.hardware.cards):
+            tiles = _chosen("tile", tile, card.tiles)
+            loads.update(dict.fromkeys(tiles, workload.load(card.model, len(tiles), larger * duration_ns / actual_ns)))
+        clock.play(actual_ns, loads)
+
+
+def _names(what: str, names: Iterable[str]) -> list[str]:
+    if isinstance(names, str):
+        return [name for name in names.split(",") if name.strip()]
+    if not isinstance(names, Iterable):
+        raise UsageError(f"{what} must be a name or several, not {names!r}.")
+    return list(names)
+
+
+def _known(kind: str, name: object, known: Iterable[str]) -> str:
+    for candidate in known:
+        if candidate.casefold() == str(name).strip().casefold():
+            return candidate
+    raise not_found(kind, name, known, " in the mock")
+
+
+def _models(text: str) -> list[Model]:
+    models = [MODELS[_known("model", name, MODELS)] for name in _names("model", text) or [""]]
+    if len(models) > _MOST_CARDS:
+        raise UsageError(f"A mock holds at most {_MOST_CARDS} GPUs, not {len(models)}.")
+    # Level Zero lists the devices of one family together, and an index must mean the same there and in `run`.
+    return sorted(models, key=models.index)
+
+
+def _short(result: str) -> str:
+    return result.upper().removeprefix("ZE_RESULT_").removeprefix("ERROR_")
+
+
+def _chosen(kind: str, index: int | None, parts: Sequence[_T]) -> Sequence[_T]:
+    if index is None:
+        return parts
+    if index not in range(len(parts)):
+        raise UsageError(f"{kind} must be an index from 0 to {len(parts) - 1}, not {index!r}.")
+    return [parts[int(index)]]

@@ -1,0 +1,68 @@
+"""The cards of a simulated machine, and the passing of time on them."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from l0metrics.mock.models import Model
+from l0metrics.mock.streams import NS_PER_SECOND, Stream
+from l0metrics.mock.workload import Load, idle, steady
+
+VENDOR_ID = 0x8086
+_UPTIME_NS = 1000 * NS_PER_SECOND
+
+
+@dataclass(eq=False)
+class Tile:
+    background: Load
+    """What it does when it is given nothing else."""
+    streams: dict[int, Stream] = field(default_factory=dict)
+    """The open streams, by domain."""
+
+
+@dataclass(frozen=True, eq=False)
+class Card:
+    model: Model
+    bus: int
+    slot: int
+    tiles: tuple[Tile, ...]
+
+    @property
+    def pci_address(self) -> str:
+        return f"0000:{self.bus:02x}:{self.slot:02x}.0"
+
+    def uuid(self, tile: int | None = None) -> bytes:
+        part = 0 if tile is None else tile + 1
+        return struct.pack("<4H2B5xB", VENDOR_ID, self.model.device_id, 0, 0, self.bus, self.slot, part)
+
+
+class Hardware:
+    """Not thread-safe: its users hold the machine's lock."""
+
+    def __init__(self, models: Sequence[Model], faults: set[str], now_ns: int, *, working: bool) -> None:
+        self.faults = faults
+        self.time_ns = _UPTIME_NS
+        """The time on the cards, which has another origin than the host's."""
+        self._host_ahead_ns = now_ns - _UPTIME_NS
+        self.cards: list[Card] = []
+        for index, model in enumerate(models):
+            bus, slot = (0, 2 + index) if model.integrated else (3 + index, 0)
+            load = steady(model) if working else idle(model)
+            self.cards.append(Card(model, bus, slot, tuple(Tile(load) for _ in range(model.tiles))))
+
+    def advance(self, now_ns: int, loads: Mapping[Tile, Load]) -> None:
+        """Run until that time on the host's clock."""
+        start_ns, self.time_ns = self.time_ns, now_ns - self._host_ahead_ns
+        if self.time_ns == start_ns:
+            return
+        losing = "overflow" in self.faults
+        for card in self.cards:
+            for tile in card.tiles:
+                for stream in tuple(tile.streams.values()):  # A finalizer may close one meanwhile.
+                    stream.advance(start_ns, self.time_ns, loads.get(tile, tile.background), losing)
+
+    def ticks(self, model: Model) -> int:
+        """A card's global timestamp."""
+        return self.time_ns * model.timer_hz // NS_PER_SECOND & (1 << model.timer_bits) - 1

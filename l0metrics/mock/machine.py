@@ -1,0 +1,59 @@
+"""The computer that a MockGpu simulates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from l0metrics.abi import Api
+from l0metrics.clock import Clock
+from l0metrics.errors import UnsupportedError
+from l0metrics.handles.machine import Machine
+from l0metrics.host import BusGpu, Host
+from l0metrics.mock.clock import VirtualClock
+from l0metrics.mock.driver import Loader, State
+from l0metrics.mock.hardware import Hardware
+from l0metrics.mock.models import Model
+
+_RENDER_GROUP = 992
+
+
+class MockMachine(Machine):
+    """A `live` one follows the host's clock and is always at work."""
+
+    def __init__(self, models: Sequence[Model], faults: set[str], *, live: bool) -> None:
+        virtual = VirtualClock(lambda: self.lock, lambda now_ns, loads: self.hardware.advance(now_ns, loads))
+        super().__init__(Clock() if live else virtual, simulated=True)
+        self.faults = faults
+        self.hardware: Hardware = Hardware(models, faults, self.clock.now_ns(), working=live)
+        self.driver = State(self.hardware, self.clock, self.lock)
+        self.loader = Loader(self.driver)
+
+    def level_zero(self) -> Api:
+        if "no_loader" in self.faults:
+            raise UnsupportedError("The Level Zero loader, libze_loader.so.1, is not installed (a simulated fault).")
+        return self.loader
+
+    def host(self) -> Host:
+        gpus = tuple(
+            BusGpu(
+                card.pci_address,
+                card.model.device_id,
+                kernel_driver="xe" if card.model.xe2 else "i915",
+                render_node=f"/dev/dri/renderD{128 + index}",
+                node_accessible="node_denied" not in self.faults,
+                node_group=_RENDER_GROUP,
+            )
+            for index, card in enumerate(self.hardware.cards)
+        )
+        return Host(
+            () if "no_device" in self.faults else gpus,
+            paranoid="paranoid" in self.faults,
+            missing_mdapi=("libigdmd.so.1", "libigdml.so.1") if "no_mdapi" in self.faults else (),
+        )
+
+    def stall_unit_busy(self, uuid: bytes | None) -> bool:
+        return any(
+            self.driver.stall_unit_busy(card.model)
+            for card in self.hardware.cards
+            if uuid is None or uuid[:-1] == card.uuid()[:-1]
+        )

@@ -1,0 +1,67 @@
+"""The two layouts of OA reports, each with the equation elements that read it.
+
+Counter 0 is the core clock and counter 1 the busy clocks.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+_BY_TIMER = 1 << 19
+
+
+class WideReport:
+    """From Xe2 on: four 64-bit words (reason, timestamp, context, clock), then 64-bit counters."""
+
+    size = 576
+    timestamp = "qw@8"
+    context = "dw@16"
+    frequency = "dw@4"
+
+    def bits(self, counter: int) -> int:
+        return 64
+
+    def read(self, counter: int) -> str:
+        return f"qw@{24 + 8 * counter}"
+
+    def pack(self, ticks: NDArray[np.uint64], counters: NDArray[np.uint64], frequency_mhz: int) -> bytes:
+        words = np.zeros((len(ticks), self.size // 8), "<u8")
+        words[:, 0] = _BY_TIMER | frequency_mhz << 32
+        words[:, 1] = ticks
+        words[:, 3 : 3 + counters.shape[1]] = counters
+        return words.tobytes()
+
+
+class NarrowReport:
+    """Before Xe2: four 32-bit words, then 40-bit counters whose high bytes lie apart, and 32-bit counters."""
+
+    size = 256
+    timestamp = "dw@4"
+    context = "dw@8"
+    frequency = "bm@0,0,16"
+
+    _SHORT_COUNTERS = (12, 192)
+    _LOW_WORDS = 16
+    _HIGH_BYTES = 160
+
+    def bits(self, counter: int) -> int:
+        return 32 if counter < len(self._SHORT_COUNTERS) else 40
+
+    def read(self, counter: int) -> str:
+        if self.bits(counter) == 32:
+            return f"dw@{self._SHORT_COUNTERS[counter]}"
+        index = counter - len(self._SHORT_COUNTERS)
+        return f"rd40@{self._LOW_WORDS + 4 * index}:{self._HIGH_BYTES + index}"
+
+    def pack(self, ticks: NDArray[np.uint64], counters: NDArray[np.uint64], frequency_mhz: int) -> bytes:
+        # Assigning to a narrower array keeps the low bits, which is the wrap.
+        words = np.zeros((len(ticks), self.size // 4), "<u4")
+        words[:, 0] = _BY_TIMER | frequency_mhz
+        words[:, 1] = ticks
+        for counter, offset in enumerate(self._SHORT_COUNTERS):
+            words[:, offset // 4] = counters[:, counter]
+        long = counters[:, len(self._SHORT_COUNTERS) :]
+        words[:, self._LOW_WORDS // 4 :][:, : long.shape[1]] = long
+        words.view(np.uint8)[:, self._HIGH_BYTES :][:, : long.shape[1]] = long >> np.uint64(32)
+        return words.tobytes()
