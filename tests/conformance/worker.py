@@ -87,7 +87,7 @@ def _run_forked(item):
         pid = os.fork()
         if pid == 0:
             try:
-                faulthandler.register(signal.SIGALRM, chain=True)
+                faulthandler.register(signal.SIGALRM, answer, chain=True)
                 signal.alarm(HANG_SECONDS)
                 print(*_verdict(runtestprotocol(item, log=False)), sep="\n", end="", file=answer, flush=True)
                 ctypes.CDLL(None).exit(0)  # Runs the driver's destructors, which must not crash either.
