@@ -7,18 +7,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from l0metrics.abi import constants
-from l0metrics.errors import UsageError, not_found
+from l0metrics.checks import whole_number
+from l0metrics.errors import UsageError
 from l0metrics.mock.clock import VirtualClock
 from l0metrics.mock.driver import FUNCTIONS
 from l0metrics.mock.machine import MockMachine
 from l0metrics.mock.models import MODELS, Model
 from l0metrics.mock.workload import Workload, check_number
+from l0metrics.text import find_name
 
 FAULTS = (
     *("no_loader", "no_device", "node_denied", "paranoid", "no_mdapi", "no_stall"),
     *("oa_busy", "stall_busy", "fixed_oa_buffer", "overflow", "device_lost"),
 )
 _MOST_CARDS = 16
+_LONGEST_RUN_NS = 10**15  # In these 11 days the fastest signal still fits 63 bits.
 
 _T = TypeVar("_T")
 
@@ -27,7 +30,7 @@ class _Faults(set[str]):
     """A set that refuses a misspelt fault, which would otherwise let a test pass for the wrong reason."""
 
     def add(self, fault: str) -> None:
-        super().add(_known("fault", fault, FAULTS))
+        super().add(find_name("fault", fault, FAULTS))
 
     def update(self, *groups: Iterable[str]) -> None:
         for faults in groups:
@@ -43,8 +46,7 @@ class MockGpu:
     """
 
     def __init__(self, model: str = "bmg", *, seed: int = 0, faults: Iterable[str] = ()) -> None:
-        check_number("seed", seed, 0, 2**64)
-        self._random = random.Random(int(seed))
+        self._random = random.Random(whole_number("seed", seed, 0))
         self._machine = MockMachine(_models(model), _Faults(), live=False)
         self.faults = faults
 
@@ -91,12 +93,11 @@ class MockGpu:
 
     def fail_next(self, function: str, result: str | int) -> None:
         """Make the next call of a C function do nothing and return `result`: a number, or a name like "DEVICE_LOST"."""
-        function = _known("Level Zero function", function, FUNCTIONS)
+        function = find_name("Level Zero function", function, FUNCTIONS)
         if isinstance(result, str):
             codes = {_short(name): code for code, name in constants.RESULT_NAMES.items()}
-            result = codes[_known("result", _short(result), codes)]
-        check_number("result", result, 1, 2**32 - 1)
-        self._machine.loader.fail_next(function, int(result))
+            result = codes[find_name("result", _short(result), codes)]
+        self._machine.loader.fail_next(function, whole_number("result", result, 1, 2**32 - 1))
 
     def run(
         self,
@@ -131,7 +132,7 @@ class MockGpu:
         if not isinstance(clock, VirtualClock):
             raise UsageError('backend="mock" plays its own workload in real time. To steer one, pass a MockGpu().')
         workload = Workload(
-            duration_ns=duration_ns,
+            duration_ns=whole_number("duration_ns", duration_ns, 1, _LONGEST_RUN_NS),
             busy_percent=busy_percent,
             active_percent=active_percent,
             stall_percent=stall_percent,
@@ -148,11 +149,12 @@ class MockGpu:
         )
         check_number("noise", noise, 0, 1)
         longer, larger = (self._random.lognormvariate(0, noise) if noise else 1 for _ in range(2))
-        actual_ns = max(round(duration_ns * longer), 1)
+        actual_ns = max(round(workload.duration_ns * longer), 1)
+        intensity = larger * workload.duration_ns / actual_ns
         loads = {}
         for card in _chosen("device", device, self._machine.hardware.cards):
             tiles = _chosen("tile", tile, card.tiles)
-            loads.update(dict.fromkeys(tiles, workload.load(card.model, len(tiles), larger * duration_ns / actual_ns)))
+            loads.update(dict.fromkeys(tiles, workload.load(card.model, len(tiles), intensity)))
         clock.play(actual_ns, loads)
 
 
@@ -164,15 +166,8 @@ def _names(what: str, names: Iterable[str]) -> list[str]:
     return list(names)
 
 
-def _known(kind: str, name: object, known: Iterable[str]) -> str:
-    for candidate in known:
-        if candidate.casefold() == str(name).strip().casefold():
-            return candidate
-    raise not_found(kind, name, known, " in the mock")
-
-
 def _models(text: str) -> list[Model]:
-    models = [MODELS[_known("model", name, MODELS)] for name in _names("model", text) or [""]]
+    models = [MODELS[find_name("model", name, MODELS)] for name in _names("model", text) or [""]]
     if len(models) > _MOST_CARDS:
         raise UsageError(f"A mock holds at most {_MOST_CARDS} GPUs, not {len(models)}.")
     # Level Zero lists the devices of one family together, and an index must mean the same there and in `run`.
@@ -184,8 +179,4 @@ def _short(result: str) -> str:
 
 
 def _chosen(kind: str, index: int | None, parts: Sequence[_T]) -> Sequence[_T]:
-    if index is None:
-        return parts
-    if index not in range(len(parts)):
-        raise UsageError(f"{kind} must be an index from 0 to {len(parts) - 1}, not {index!r}.")
-    return [parts[int(index)]]
+    return parts if index is None else [parts[whole_number(kind, index, 0, len(parts) - 1)]]

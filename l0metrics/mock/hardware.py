@@ -6,11 +6,11 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from l0metrics.gpu import INTEL_VENDOR_ID
 from l0metrics.mock.models import Model
 from l0metrics.mock.streams import NS_PER_SECOND, Stream
 from l0metrics.mock.workload import Load, idle, steady
 
-VENDOR_ID = 0x8086
 _UPTIME_NS = 1000 * NS_PER_SECOND
 
 
@@ -35,7 +35,7 @@ class Card:
 
     def uuid(self, tile: int | None = None) -> bytes:
         part = 0 if tile is None else tile + 1
-        return struct.pack("<4H2B5xB", VENDOR_ID, self.model.device_id, 0, 0, self.bus, self.slot, part)
+        return struct.pack("<4H2B5xB", INTEL_VENDOR_ID, self.model.device_id, 0, 0, self.bus, self.slot, part)
 
 
 class Hardware:

@@ -32,7 +32,6 @@ SIGNALS = (*TILE_SIGNALS, *ENGINE_SIGNALS, *LINE_SIGNALS)
 
 Stalls = Mapping[int, Mapping[str, float]]
 
-_LONGEST_NS = 1e15  # In 11 days the fastest signal still fits 63 bits.
 _LARGEST_AMOUNT = 1e18
 _LAST_ADDRESS = 2**32 - 8  # A record has 29 bits for the address, in units of 8 bytes.
 _ROUNDING = 1e-9
@@ -60,7 +59,9 @@ class Load:
 
     def samples(self, fields: tuple[str, ...]) -> NDArray[np.float64]:
         """The share of all stall samples that each address (a row) has in each of `fields` (a column)."""
-        weights = np.array([[row.get(name, 0.0) for name in fields] for row in self.stalls.values()], float)
+        weights: NDArray[np.float64] = np.array(
+            [[row.get(name, 0.0) for name in fields] for row in self.stalls.values()], float
+        )
         column = fields.index("Active")
         running = weights[:, column].copy()
         weights[:, column] = 0
@@ -68,7 +69,8 @@ class Load:
             running = weights.sum(axis=1)
         weights *= self.stall / (weights.sum() or 1)
         weights[:, column] = running * self.active / running.sum()
-        return weights / float(weights.sum())
+        weights /= weights.sum()
+        return weights
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,6 @@ class Workload:
     stalls: Stalls = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_number("duration_ns", self.duration_ns, 1, _LONGEST_NS)
         check_number("busy_percent", self.busy_percent, 0, 100)
         for name in ("active_percent", "stall_percent", "occupancy_percent"):
             if getattr(self, name) is not None:

@@ -6,24 +6,24 @@ import functools
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from l0metrics.abi import CData, ffi
 from l0metrics.abi import constants as c
-from l0metrics.decode import MetricSet, frames
-from l0metrics.decode.equations import SetDefinition
+from l0metrics.decode import frames, stall
 from l0metrics.decode.export import with_raw, write_export
+from l0metrics.decode.platforms import PLATFORMS
 from l0metrics.errors import DataError
 from l0metrics.metric import Sampling
-from l0metrics.mock.catalog.groups import GROUPS
-from l0metrics.mock.catalog.sets import oa_set
-from l0metrics.mock.driver.groups import VALUE_TYPES
+from l0metrics.mock.driver.groups import VALUE_TYPES, definition_of, metric_set_of
 from l0metrics.mock.driver.loader import c_function
 from l0metrics.mock.driver.state import STALL_DOMAIN, Group, Refusal, State, require
 
 _VALUES = c.ZET_METRIC_GROUP_CALCULATION_TYPE_METRIC_VALUES
 _MAX_VALUES = c.ZET_METRIC_GROUP_CALCULATION_TYPE_MAX_METRIC_VALUES
+_STALL_HEADER = struct.Struct("<4I")
 _Tiles = list[tuple[Group, memoryview]]
 
 
@@ -56,15 +56,18 @@ def zetMetricGroupCalculateMultipleMetricValuesExp(
     require(sets, count)
     with _zeroing(sets, count):
         tiles = _checked(_split(group, _data(raw, size)))
-    if sets[0] == 0 or count[0] == 0:
+    stalls = group.domain == STALL_DOMAIN
+    if count[0] == 0 or (sets[0] == 0 and (stalls or group.parts)):
         sets[0], count[0] = len(tiles), sum(_announce(*tile) for tile in tiles)
         return
     require(counts)
     room, written = count[0], 0
-    sets[0] = min(sets[0], len(tiles))
+    sets[0] = min(sets[0], len(tiles)) or 1
     for index, (part, data) in enumerate(tiles[: sets[0]]):
-        counts[index] = _calculate(part, kind, data, count, values + written if values else values, room - written)
-        written += counts[index]
+        before = written
+        for piece in _stall_frames(_data(raw, size), index) if stalls and group.parts else [data]:
+            written += _calculate(part, kind, piece, count, values + written if values else values, room - written)
+        counts[index] = written - before
     count[0] = written
 
 
@@ -74,7 +77,7 @@ def zetMetricGroupGetExportDataExp(
 ) -> None:
     group = state.find(Group, handle)
     require(export_size)
-    empty = _empty_export(group.device.model.key, group.name)
+    empty = group.exported = group.exported or _empty_export(group.device.model.key, group.name, group.calculated_as)
     if export_size[0] == 0:
         export_size[0] = len(empty) + size
         return
@@ -85,22 +88,12 @@ def zetMetricGroupGetExportDataExp(
     ffi.memmove(export, blob, len(blob))
 
 
-def _definition(model_key: str, name: str) -> SetDefinition | None:
-    return oa_set(model_key, name).definition if name in GROUPS[model_key] else None
-
-
 @functools.cache
-def _empty_export(model_key: str, name: str) -> bytes:
-    return write_export(_definition(model_key, name))
-
-
-@functools.cache
-def _metric_set(model_key: str, name: str, sampling: Sampling) -> MetricSet:
-    return MetricSet(_definition(model_key, name), sampling, platform=model_key)
-
-
-def _set_of(group: Group) -> MetricSet:
-    return _metric_set(group.device.model.key, group.name, group.sampling)
+def _empty_export(model_key: str, name: str, only: Sampling | None) -> bytes:
+    definition = definition_of(model_key, name)
+    if definition and only:
+        definition = replace(definition, information=tuple(item for item in definition.items(only) if item.information))
+    return write_export(definition)
 
 
 @contextmanager
@@ -141,9 +134,19 @@ def _first_frame(data: memoryview) -> memoryview:
     return data[: data_at + sum(struct.unpack_from(f"<{tiles}I", data, sizes_at))]
 
 
+def _stall_frames(data: memoryview, tile: int) -> Iterator[memoryview]:
+    """The driver sums each frame by itself. For an empty one it takes the bytes that follow as a record."""
+    while data:
+        _, size, owner, _ = _STALL_HEADER.unpack_from(data)
+        data = data[_STALL_HEADER.size :]
+        if owner == tile:
+            yield data[:size] or memoryview(bytes(data[: stall.RECORD_SIZE]).ljust(stall.RECORD_SIZE, b"\0"))
+        data = data[size:]
+
+
 def _checked(tiles: _Tiles) -> _Tiles:
     group = tiles[0][0]
-    if any(len(data) % _set_of(group).report_size for _, data in tiles):
+    if any(len(data) % metric_set_of(group).report_size for _, data in tiles):
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_SIZE)
     if group.domain != STALL_DOMAIN and not any(len(data) for _, data in tiles):
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_SIZE if len(tiles) > 1 else c.ZE_RESULT_NOT_READY)
@@ -152,27 +155,35 @@ def _checked(tiles: _Tiles) -> _Tiles:
 
 def _announce(group: Group, data: memoryview) -> int:
     """The answer to the call for the count, which for a stream is one row too many at first."""
-    metric_set = _set_of(group)
+    metric_set = metric_set_of(group)
     stalls = group.domain == STALL_DOMAIN
     rows = len(metric_set.evaluate(data, ["IP"])) if stalls else len(data) // metric_set.report_size
     return rows * len(metric_set.metrics)
 
 
+def _after_last_report(group: Group, data: memoryview) -> bytes:
+    """The reports with the one that the last calculation kept in front of them."""
+    reports = group.last_report + data
+    for twin in group.device.groups or ():
+        if twin.name == group.name:  # Both sampling types are one set underneath.
+            twin.calculated_as, twin.last_report = group.sampling, b""
+    if group.sampling == "time":
+        group.last_report = reports[-metric_set_of(group).report_size :]
+    return reports
+
+
 def _calculate(group: Group, kind: int, data: memoryview, count: CData, values: CData, room: int) -> int:
     """Write one tile's values, and give the number that the driver claims to have written."""
-    metric_set = _set_of(group)
+    metric_set = metric_set_of(group)
     if group.domain == STALL_DOMAIN and kind != _VALUES:
         raise Refusal(c.ZE_RESULT_ERROR_UNSUPPORTED_FEATURE)
     if not values:
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
-    reports = group.last_report + data
-    if group.sampling == "event":
-        for other in group.device.groups or ():
-            if other.name == group.name:  # Both are one set underneath, which forgets when its sampling type changes.
-                other.last_report = b""
-    elif group.domain != STALL_DOMAIN:
-        group.last_report = reports[-metric_set.report_size :]
-    table = metric_set.evaluate(reports, max_values=kind == _MAX_VALUES)
+    if layout := group.domain == STALL_DOMAIN and PLATFORMS[group.device.model.key].stall_layout:
+        # Given no data, the real driver reads one record past the end. That one is zeros here.
+        table = stall.count_stalls(data or bytes(stall.RECORD_SIZE), layout)
+    else:
+        table = metric_set.evaluate(_after_last_report(group, data), max_values=kind == _MAX_VALUES)
     claimed = min(len(table) * len(metric_set.metrics), room)
     if kind not in (_VALUES, _MAX_VALUES):
         count[0] = claimed

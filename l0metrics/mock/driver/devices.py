@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from l0metrics.abi import CData
 from l0metrics.abi import constants as c
+from l0metrics.gpu import INTEL_VENDOR_ID
 from l0metrics.mock.driver.loader import c_function
 from l0metrics.mock.driver.state import Device, Driver, Resource, State, chained, require, wanted
-from l0metrics.mock.hardware import VENDOR_ID
 from l0metrics.mock.streams import NS_PER_SECOND
 
 
@@ -32,7 +32,7 @@ def zeDeviceGetProperties(state: State, handle: CData, properties: CData) -> Non
     in_hz = properties.stype == c.ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2
     properties[0] = {
         "type": c.ZE_DEVICE_TYPE_GPU,
-        "vendorId": VENDOR_ID,
+        "vendorId": INTEL_VENDOR_ID,
         "deviceId": model.device_id,
         "flags": model.integrated * c.ZE_DEVICE_PROPERTY_FLAG_INTEGRATED
         | (device.tile_index is not None) * c.ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from l0metrics.abi import CData
 from l0metrics.abi import constants as c
-from l0metrics.decode.equations import describe
-from l0metrics.metric import Metric, Sampling
+from l0metrics.decode import MetricSet, stall
+from l0metrics.decode.equations import SetDefinition
+from l0metrics.metric import Sampling
 from l0metrics.mock.catalog.groups import GROUPS
 from l0metrics.mock.catalog.sets import oa_set
 from l0metrics.mock.driver.devices import Context
 from l0metrics.mock.driver.loader import c_function
 from l0metrics.mock.driver.state import OA_DOMAIN, STALL_DOMAIN, Device, Group, Refusal, State, chained, require
-from l0metrics.mock.models import MODELS
 
 VALUE_TYPES = {
     "uint32": c.ZET_VALUE_TYPE_UINT32,
@@ -26,18 +26,6 @@ _SAMPLING_TYPES: dict[Sampling, int] = {
     "time": c.ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_TIME_BASED,
     "event": c.ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_EVENT_BASED,
 }
-_STALL_COLUMNS = {
-    "Active": "executed an instruction",
-    "PSDepStall": "waited for the order of pixel shaders",
-    "ControlStall": "waited for a jump",
-    "PipeStall": "waited for a pipe in use",
-    "SendStall": "waited to send a message",
-    "DistStall": "waited for an earlier calculation",
-    "SbidStall": "waited for a scoreboard token, mostly for a load",
-    "SyncStall": "waited at a barrier",
-    "InstrFetchStall": "waited for its instructions",
-    "OtherStall": "waited for another reason",
-}
 
 
 class Column(NamedTuple):
@@ -47,22 +35,18 @@ class Column(NamedTuple):
     position: int
 
 
-def metrics_of(group: Group) -> tuple[Metric, ...]:
-    return _metrics(group.device.model.key, group.name, group.sampling, group.domain)
+def metric_set_of(group: Group) -> MetricSet:
+    return _metric_set(group.device.model.key, group.name, group.sampling)
+
+
+def definition_of(model_key: str, name: str) -> SetDefinition | None:
+    """None for EU stall sampling, which has no equations."""
+    return None if name == stall.GROUP_NAME else oa_set(model_key, name).definition
 
 
 @functools.cache
-def _metrics(model_key: str, name: str, sampling: Sampling, domain: int) -> tuple[Metric, ...]:
-    if domain == OA_DOMAIN:
-        return tuple(describe(item) for item in oa_set(model_key, name).definition.items(sampling))
-    counts = (
-        Metric(column, "Events", description=f"Samples in which a thread {what}.", component="XVE", tier=4)
-        for column, what in _STALL_COLUMNS.items()
-        if column in MODELS[model_key].stall_fields
-    )
-    return Metric(
-        "IP", "Address", "ip", description="The address, in units of 8 bytes.", component="XVE", tier=4
-    ), *counts
+def _metric_set(model_key: str, name: str, sampling: Sampling) -> MetricSet:
+    return MetricSet(definition_of(model_key, name), sampling, platform=model_key)
 
 
 def _discover(state: State, device: Device) -> list[Group]:
@@ -73,7 +57,7 @@ def _discover(state: State, device: Device) -> list[Group]:
         names = () if "no_mdapi" in state.faults else GROUPS[device.model.key]
         groups = [Group(device, name, sampling, OA_DOMAIN) for name in names for sampling in _SAMPLING_TYPES]
         if state.can_sample_stalls(device.model):
-            groups.append(Group(device, "EuStallSampling", "time", STALL_DOMAIN))
+            groups.append(Group(device, stall.GROUP_NAME, "time", STALL_DOMAIN))
         for tile in device.sub_devices:
             for group, part in zip(groups, _discover(state, tile), strict=False):
                 group.parts.append(part)
@@ -81,13 +65,18 @@ def _discover(state: State, device: Device) -> list[Group]:
     return device.groups
 
 
-@c_function(looked_up=True)
-def zetDeviceEnableMetricsExp(state: State, handle: CData) -> None:
-    device = state.find(Device, handle)
-    if not _discover(state, device):
-        raise Refusal(c.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE)
+def enable(state: State, device: Device) -> bool:
+    """Enable metrics on a device and its tiles, if it has a source of any."""
+    usable = bool(_discover(state, device))
     for member in device.family:
-        member.enabled = True
+        member.enabled = usable
+    return usable
+
+
+@c_function(looked_up=True)
+def zetDeviceEnableMetricsExp(state: State, device: CData) -> None:
+    if not enable(state, state.find(Device, device)):
+        raise Refusal(c.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE)
 
 
 @c_function(looked_up=True, releases=True)
@@ -118,7 +107,7 @@ def zetMetricGroupGetProperties(state: State, handle: CData, properties: CData) 
         "description": b"EU stall sampling" if stalls else group.name.encode(),
         "samplingType": _SAMPLING_TYPES[group.sampling],
         "domain": group.domain,
-        "metricCount": len(metrics_of(group)),
+        "metricCount": len(metric_set_of(group).metrics),
     }
     if timer := chained(properties, "zet_metric_global_timestamps_resolution_exp_t"):
         timer.timerResolution = model.timer_hz if stalls else model.oa_timer_hz
@@ -131,17 +120,16 @@ def zetMetricGroupGetProperties(state: State, handle: CData, properties: CData) 
 def zetMetricGet(state: State, handle: CData, count: CData, metrics: CData) -> None:
     group = state.find(Group, handle)
     owner = group.parts[0] if group.parts else group
-    state.list_handles([Column(owner, index) for index in range(len(metrics_of(group)))], count, metrics)
+    state.list_handles([Column(owner, index) for index in range(len(metric_set_of(group).metrics))], count, metrics)
 
 
 @c_function()
 def zetMetricGetProperties(state: State, handle: CData, properties: CData) -> None:
     group, position = state.find(Column, handle)
     require(properties)
-    metric = metrics_of(group)[position]
-    if group.domain == STALL_DOMAIN:
-        properties.stype = c.ZET_STRUCTURE_TYPE_METRIC_PROPERTIES
+    metric = metric_set_of(group).metrics[position]
     properties[0] = {
+        "stype": c.ZET_STRUCTURE_TYPE_METRIC_PROPERTIES if group.domain == STALL_DOMAIN else 0,
         "name": metric.name.encode(),
         "description": metric.description.encode(),
         "component": metric.component.encode(),

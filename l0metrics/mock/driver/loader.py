@@ -81,7 +81,7 @@ class Loader(Api):
         with nullcontext() if function.waits else state.lock:
             if self._failures[name]:
                 return self._failures[name].popleft()
-            if not function.starts and not state.initialized:
+            if not function.starts and state.start_result != c.ZE_RESULT_SUCCESS:
                 return c.ZE_RESULT_ERROR_UNINITIALIZED
             if "device_lost" in state.faults and not function.starts and not function.releases:
                 return c.ZE_RESULT_ERROR_DEVICE_LOST

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 from l0metrics.abi import CData, ffi
 from l0metrics.abi import constants as c
+from l0metrics.mock.driver.groups import enable
 from l0metrics.mock.driver.loader import FUNCTIONS, c_function
 from l0metrics.mock.driver.state import Driver, Refusal, State, require, wanted
 
@@ -20,12 +23,20 @@ _EXTENSIONS = (
 def _initialize(state: State, wants_gpus: bool) -> None:
     if not wants_gpus:
         raise Refusal(c.ZE_RESULT_ERROR_UNINITIALIZED)
-    if not state.initialized:
-        if "no_device" in state.faults:
-            raise Refusal(c.ZE_RESULT_ERROR_UNINITIALIZED)
-        if "node_denied" in state.faults:
-            raise Refusal(c.ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS)
-        state.initialized = True
+    if state.start_result is None:
+        state.start_result = _first_start(state)
+    if state.start_result != c.ZE_RESULT_SUCCESS:
+        raise Refusal(state.start_result)
+
+
+def _first_start(state: State) -> int:
+    if "no_device" in state.faults:
+        return c.ZE_RESULT_ERROR_UNINITIALIZED
+    if "node_denied" in state.faults:
+        return c.ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS
+    if os.environ.get("ZET_ENABLE_METRICS") == "1" and not all(enable(state, device) for device in state.devices):
+        return c.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE
+    return c.ZE_RESULT_SUCCESS
 
 
 @c_function(starts=True)

@@ -70,6 +70,10 @@ class Group:
     """The same group on each sub-device."""
     last_report: bytes = b""
     """What a stream calculation keeps for the next one."""
+    calculated_as: Sampling | None = None
+    """The sampling type of the last calculation by a group of this name. An export lists only its metrics."""
+    exported: bytes = b""
+    """The first export, without raw data."""
 
 
 @dataclass(eq=False)
@@ -87,7 +91,8 @@ class State:
         self.faults = hardware.faults
         self.clock = clock
         self.lock = lock
-        self.initialized = False
+        self.start_result: int | None = None
+        """What the first initialisation gave. Later ones repeat it."""
         self.entry_point: Callable[[str], CData] = lambda name: ffi.NULL
         """The pointer to one of the driver's functions."""
         self.devices = [Device(card) for card in hardware.cards]

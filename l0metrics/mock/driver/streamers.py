@@ -107,8 +107,8 @@ def zetMetricStreamerReadData(state: State, handle: CData, max_reports: int, siz
     streams, oa = streamer.streams, streamer.group.domain == OA_DOMAIN
     report_size = streams[0].report_size
     if size[0] == 0:
-        # Only OA asks for room for each tile.
-        reports = min(max_reports, streams[0].capacity) * (len(streams) if oa else 1)
+        # For OA, the limit on reports holds for each tile.
+        reports = min(max_reports * (len(streams) if oa else 1), streams[0].capacity * len(streams))
         size[0] = streamer.frame_size + reports * report_size
         return c.ZE_RESULT_SUCCESS
     require(raw)
@@ -116,7 +116,7 @@ def zetMetricStreamerReadData(state: State, handle: CData, max_reports: int, siz
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_SIZE)
     state.catch_up()
     room, size[0] = (size[0] - streamer.frame_size) // report_size, 0
-    data, dropped = _read_oa(streamer, room) if oa else _read_stall(streamer, min(room, max_reports * len(streams)))
+    data, dropped = _read_oa(streamer, room) if oa else _read_stall(streamer, min(room, max_reports))
     ffi.memmove(raw, data, len(data))
     size[0] = len(data)
     return c.ZE_RESULT_WARNING_DROPPED_DATA if dropped else c.ZE_RESULT_SUCCESS
@@ -137,12 +137,11 @@ def _read_oa(streamer: Streamer, room: int) -> tuple[bytes, bool]:
 def _read_stall(streamer: Streamer, room: int) -> tuple[bytes, bool]:
     if room == 0:
         raise Refusal(c.ZE_RESULT_ERROR_UNKNOWN)
+    pieces = []
     for stream in streamer.streams:
         if stream.overflowed:
             stream.overflowed = False
-            return b"", True
-    pieces = []
-    for stream in streamer.streams:
+            return b"", True  # What earlier tiles gave is lost.
         if room:
             pieces.append(stream.read(room))
             room -= len(pieces[-1]) // stream.report_size
