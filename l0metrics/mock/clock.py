@@ -26,6 +26,8 @@ class _Repeat:
 class VirtualClock(Clock):
     """Calls `advance` with each new time and the loads until then, holding `lock()`."""
 
+    checkpoint_ns = 30 * 10**9  # Virtual seconds cost nothing to lose, and hours of them must pass quickly.
+
     def __init__(
         self,
         lock: Callable[[], AbstractContextManager[object]],
