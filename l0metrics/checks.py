@@ -1,8 +1,10 @@
-"""Checks of the numbers that users pass."""
+"""Checks of the arguments that users pass."""
 
 from __future__ import annotations
 
+import os
 from numbers import Real
+from pathlib import Path
 
 from l0metrics import text
 from l0metrics.errors import UsageError
@@ -27,3 +29,9 @@ def period(period_ns: object) -> int:
     """A sampling period that every GPU can honour."""
     limits = f"{text.duration(SHORTEST_PERIOD_NS)} to {text.duration(LONGEST_PERIOD_NS)}"
     return whole_number(f"The sampling period in ns ({limits})", period_ns, SHORTEST_PERIOD_NS, LONGEST_PERIOD_NS)
+
+
+def path(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or "\0" in os.fsdecode(value):
+        raise UsageError(f"Expected a path, not {value!r:.80}.")
+    return Path(os.fsdecode(value)).expanduser()

@@ -55,6 +55,10 @@ class DeviceLostError(DriverError):
     """The GPU was reset or removed."""
 
 
+class RecordedWarning(UserWarning):
+    """A warning that the recording keeps too, so the commands print it with their results."""
+
+
 def not_found(kind: str, name: object, known: Iterable[str], where: str = "") -> NotFoundError:
     """The error for an unknown name, with the nearest known ones. `where` reads like " on the B580"."""
     by_case = {candidate.casefold(): candidate for candidate in known}

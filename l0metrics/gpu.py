@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 INTEL_VENDOR_ID = 0x8086
 
@@ -31,6 +32,11 @@ def family_of(ip_version: int) -> str:
     architecture, release = ip_version >> 22, ip_version >> 14 & 0xFF
     names = [name for (known, first), name in _FAMILIES.items() if known == architecture and first <= release]
     return names[-1] if names else ""
+
+
+def format_pci_address(address: Any) -> str:
+    """From a struct with a domain, bus, device and function, as Linux spells it."""
+    return f"{address.domain:04x}:{address.bus:02x}:{address.device:02x}.{address.function:x}"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, overload
 
@@ -28,14 +28,14 @@ class Table:
         units: Mapping[str, str] | None = None,
         *,
         simulated: bool = False,
-        remarks: ArrayLike | None = None,
     ) -> None:
         self._columns = {name: np.asarray(values) for name, values in columns.items()}
         if any(values.ndim != 1 or len(values) != len(self) for values in self._columns.values()):
             raise UsageError("The columns of a table must be one-dimensional and of one length.")
         self.units = {name: (units or {}).get(name, "") for name in self._columns}
         self.simulated = simulated
-        self._remarks = None if remarks is None else np.asarray(remarks, dtype=object)
+        self._remarks: Column | None = None
+        self._folded: Collection[str] = ()
 
     @property
     def columns(self) -> list[str]:
@@ -52,19 +52,16 @@ class Table:
         return iter(self._columns)
 
     @overload
-    def __getitem__(self, key: str) -> Column: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, key: str) -> Column: ...
     @overload
     def __getitem__(self, key: slice | Column | Sequence[int]) -> Table: ...
     def __getitem__(self, key: str | slice | Column | Sequence[int]) -> Column | Table:
         if isinstance(key, str):
             return self._columns[key if key in self._columns else text.find_name("column", key, self._columns)]
         rows = [key] if isinstance(key, int | np.integer) else key
-        return Table(
-            {name: values[rows] for name, values in self._columns.items()},
-            self.units,
-            simulated=self.simulated,
-            remarks=None if self._remarks is None else self._remarks[rows],
-        )
+        columns = {name: values[rows] for name, values in self._columns.items()}
+        remarks = None if self._remarks is None else self._remarks[rows]
+        return Table(columns, self.units, simulated=self.simulated)._printed_with(remarks, self._folded)
 
     def to_pandas(self) -> Any:
         """A `pandas.DataFrame`, with `units` and `simulated` in its `attrs`."""
@@ -88,8 +85,31 @@ class Table:
     def _repr_html_(self) -> str:
         return self._grid().html()
 
-    def _grid(self) -> text.Grid:
-        return text.Grid.of(self._columns, self.units, self._remarks, self.simulated)
+    def _only(self, names: Iterable[str]) -> Table:
+        columns = {name: self._columns[name] for name in names if name in self._columns}
+        return Table(columns, self.units, simulated=self.simulated)._printed_with(self._remarks)
+
+    def _printed_with(self, remarks: ArrayLike | None, folded: Collection[str] = ()) -> Table:
+        """Give rows a footnote each, and leave some columns out of the printed form."""
+        self._remarks = None if remarks is None else np.asarray(remarks, dtype=object)
+        self._folded = folded
+        return self
+
+    def _grid(self, most_rows: int = text.MOST_ROWS, *, label_simulated: bool = True) -> text.Grid:
+        shown = {name: values for name, values in self._columns.items() if name not in self._folded}
+        grid = text.Grid.of(shown, self.units, self._remarks, self.simulated and label_simulated, most_rows)
+        if hidden := len(self._columns) - len(shown):
+            grid.footnotes.insert(0, f"(.columns has {hidden} more)")
+        return grid
+
+
+def from_rows(
+    names: Sequence[str], rows: Sequence[Sequence[object]], units: Mapping[str, str] | None = None, *, simulated: bool
+) -> Table:
+    """A small table from Python's values. Text is kept whole, as objects."""
+    columns = zip(*rows, strict=True) if rows else [()] * len(names)
+    arrays = [np.array(cells, object if any(isinstance(c, str) for c in cells) else None) for cells in columns]
+    return Table(dict(zip(names, arrays, strict=True)), units, simulated=simulated)
 
 
 def concatenate(tables: Sequence[Table]) -> Table:

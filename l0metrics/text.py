@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import html
 import math
+import re
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
-from l0metrics.errors import not_found
+from l0metrics.errors import UsageError, not_found
 
 SIMULATED = "simulated: these numbers come from the mock, not from a GPU"
 MOST_ROWS = 60
 
+_NANOSECONDS = {"ns": 1, "ms": 10**6, "s": 10**9, "h": 3600 * 10**9}
+_NANOSECONDS |= dict.fromkeys(("us", "µs", "μs"), 10**3) | dict.fromkeys(("m", "min"), 60 * 10**9)
 _PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 _SYMBOLS = {"bytes": "B", "bytes/s": "B/s", "Hz": "Hz", "W": "W", "J": "J", "FLOP": "FLOP", "FLOP/s": "FLOP/s"}
 
@@ -38,6 +42,14 @@ def duration(ns: float) -> str:
         if abs(ns) >= size * (2 if size > 1e9 else 1):
             return f"{ns / size:.4g} {unit}"
     return f"{ns:.0f} ns"
+
+
+def parse_duration(spelled: str) -> int:
+    """Nanoseconds from a text such as "1ms", "2.5 s" or "8h"."""
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18}) ?([a-zµμ]+)", spelled.strip().lower(), re.ASCII)
+    if not match or match[2] not in _NANOSECONDS:
+        raise UsageError(f"{spelled!r:.40} is not a duration. Write a number and ns, us, ms, s, min or h, as in 1.5ms.")
+    return int(Decimal(match[1]) * _NANOSECONDS[match[2]])
 
 
 def quantity(value: Any, unit: str = "") -> str:

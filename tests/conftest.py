@@ -50,11 +50,6 @@ def intel_environment(fake_root, *, mdapi):
     return {**inherited, "FAKEXE_ROOT": str(fake_root)}
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "intel: runs Intel's real loader and driver on the simulated kernel")
-    config.addinivalue_line("markers", "mdapi: also needs Intel's MDAPI libraries, in the folder MDAPI_LIBS")
-
-
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
     for item in items:

@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from l0metrics import text
+from l0metrics.decode import stall
 from l0metrics.errors import NotFoundError, UsageError
 from l0metrics.gpu import FAMILIES_WITHOUT_STALL_SAMPLING, DeviceInfo
 from l0metrics.handles.activation import Activation, Activator
-from l0metrics.handles.group import STALL_GROUP, MetricGroup, Timestamps
+from l0metrics.handles.group import MetricGroup, Timestamps
 from l0metrics.handles.handle import Handle
 from l0metrics.host import Obstacle
 from l0metrics.metric import Sampling
@@ -62,7 +63,7 @@ class Device(Handle, ABC):
         try:
             return groups[text.find_name(f"{sampling}-based metric group", name, groups, f" on {self.name}")]
         except NotFoundError as error:
-            obstacle = self._source_obstacle(stalls=str(name).casefold() == STALL_GROUP.casefold())
+            obstacle = self._source_obstacle(stalls=str(name).casefold() == stall.GROUP_NAME.casefold())
             raise NotFoundError(f"{error} {obstacle or ''}".rstrip()) from None
 
     def activate(self, *groups: MetricGroup) -> Activation:

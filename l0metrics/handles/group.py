@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import takewhile
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
 from l0metrics import checks, text
-from l0metrics.decode import MetricSet, frames
+from l0metrics.decode import MetricSet, frames, stall
 from l0metrics.decode.export import with_raw
+from l0metrics.decode.platforms import PLATFORMS
 from l0metrics.errors import DataError, UnsupportedError, UsageError
 from l0metrics.handles.handle import Handle
 from l0metrics.handles.streamer import MOST_NOTIFY_REPORTS, Streamer, TileStream
+from l0metrics.handles.typed_values import VALUE_SIZE, Columns
 from l0metrics.metric import Metric, Sampling
 from l0metrics.table import Column, Table, concatenate
 
 if TYPE_CHECKING:
     from l0metrics.handles.device import Device
 
-STALL_GROUP = "EuStallSampling"
+
+_REPORTS_PER_CALL = 1024  # The libraries count bytes in 32 bits, and the driver copies its output twice.
 
 
 class Timestamps(NamedTuple):
@@ -38,6 +42,9 @@ class Timestamps(NamedTuple):
 class MetricGroup(Handle, ABC):
     """Metrics that the hardware counts together. Get one from `Device.metric_group`."""
 
+    _type_names: ClassVar[Mapping[int, str]]
+    """The NumPy type for each of the library's value tags."""
+
     def __init__(
         self, device: Device, address: int, name: str, description: str, sampling: Sampling, domain: int
     ) -> None:
@@ -50,7 +57,7 @@ class MetricGroup(Handle, ABC):
         self.domain = domain
         """Groups of one domain share counters, so only one of them can be active."""
         self._address = address
-        self._samples_stalls = name == STALL_GROUP
+        self._samples_stalls = name == stall.GROUP_NAME
 
     @property
     def address(self) -> int:
@@ -126,8 +133,9 @@ class MetricGroup(Handle, ABC):
     def _metric_set(self) -> MetricSet:
         """Our own evaluator for a group on one tile."""
         with self._in_use():
-            family = self.device.info.family if self._samples_stalls else None
-            return MetricSet.from_export(self._equations(), self.sampling, self._report_size(), family or None)
+            family = self.device.info.family
+            platform = family if family in PLATFORMS else None
+            return MetricSet.from_export(self._equations(), self.sampling, self._report_size(), platform)
 
     def _split(self, raw: frames.Buffer) -> list[memoryview]:
         """The bare data of each tile."""
@@ -154,6 +162,23 @@ class MetricGroup(Handle, ABC):
             )
         return count
 
+    def _calculate(self, data: memoryview, max_values: bool) -> dict[str, Column]:
+        size, count = self._report_size(), self._count_reports(data)
+        metrics = self._metrics
+        if max_values:  # Information items have none. They come last, and start with the report's time.
+            metrics = list(takewhile(lambda metric: metric.type != "timestamp", metrics))
+        columns = Columns(metrics, count, self._type_names)
+        overlap = int(self.sampling == "time" and not self._samples_stalls)  # A row needs the report before it.
+        values = np.zeros((min(count, _REPORTS_PER_CALL + overlap) * len(self._metrics), VALUE_SIZE), np.uint8)
+        # No piece is empty, which would make the driver fail or read a record that is not there.
+        for first in range(0, count - overlap, _REPORTS_PER_CALL):
+            piece = data[first * size : (first + _REPORTS_PER_CALL + overlap) * size]
+            rows = self._calculate_piece(piece, max_values, values)
+            # The library pairs the first report with the last one of any earlier call. That row is not ours.
+            stale = int(overlap and rows * size == len(piece))
+            columns.add(values[: rows * len(metrics)].reshape(rows, len(metrics), VALUE_SIZE)[stale:])
+        return stall.merge_columns([columns.finish()]) if self._samples_stalls else columns.finish()
+
     def _table(self, columns: dict[str, Column]) -> Table:
         units = {metric.name: metric.unit for metric in self._metrics}
         return Table(columns, units, simulated=self._machine.simulated)
@@ -179,7 +204,8 @@ class MetricGroup(Handle, ABC):
         """An export blob without raw data."""
 
     @abstractmethod
-    def _calculate(self, data: memoryview, max_values: bool) -> dict[str, Column]: ...
+    def _calculate_piece(self, data: memoryview, max_values: bool, values: Column) -> int:
+        """Have the library write rows of typed values into `values`, and return how many."""
 
     @abstractmethod
     def _timestamps(self) -> Timestamps: ...

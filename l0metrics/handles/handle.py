@@ -60,7 +60,7 @@ class Handle:
     def __init__(self, machine: Machine, *parents: Handle) -> None:
         self._machine = machine
         self._parents = parents  # Keeps them from being collected.
-        self._lifetime = Lifetime(machine, [parent._lifetime for parent in parents])
+        self._lifetime: Lifetime = Lifetime(machine, [parent._lifetime for parent in parents])
         self._finalizer = weakref.finalize(self, self._lifetime.abandon, type(self).__name__)
 
     @property

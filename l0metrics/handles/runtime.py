@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from l0metrics.errors import NotFoundError, UsageError
 from l0metrics.handles import torch_xpu
@@ -53,13 +53,13 @@ class Runtime(Handle):
         raise NotFoundError(f'No device {selector!r}. Give an index, "0.1" for a tile, or a PCI address: {known}.')
 
     def __repr__(self) -> str:
-        state: Any = "closed" if self.closed else [device.name for device in self._devices]
+        state = "closed" if self.closed else [device.name for device in self._devices]
         return f"<Runtime {self.backend}{' simulated' * self.simulated} {state}>"
 
 
 def _find(devices: list[Device], spelled: str) -> Device | None:
     if match := re.fullmatch(r"xpu(?::(\d{1,4}))?", spelled):
-        return torch_xpu.device_at(devices, match[1] and int(match[1]))
+        return torch_xpu.device_at(devices, int(match[1]) if match[1] else None)
     for device in devices:
         if device.info.pci_address in (spelled, f"0000:{spelled}"):
             return device

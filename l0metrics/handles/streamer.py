@@ -69,6 +69,7 @@ class Streamer(Handle):
             for leaf in group._leaves:
                 self._streams.append(leaf._open_stream(period_ns, notify_every))
                 self._on_close(self._streams[-1].close)
+        self._opened_ns = group._machine.clock.now_ns()
         self.period_ns = self._streams[0].period_ns
         """The period that the hardware chose, usually shorter than the one asked for."""
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from l0metrics.abi import Api, CData, address_of, constants, ffi, new
 from l0metrics.errors import DeviceLostError, DriverError
-from l0metrics.gpu import FAMILIES_WITHOUT_STALL_SAMPLING, DeviceInfo, family_of
+from l0metrics.gpu import FAMILIES_WITHOUT_STALL_SAMPLING, DeviceInfo, family_of, format_pci_address
 from l0metrics.handles.activation import Activator
 from l0metrics.handles.device import Device
 from l0metrics.handles.group import MetricGroup, Timestamps
@@ -88,7 +88,7 @@ def _describe(driver: Driver, handle: CData, index: int, tile_count: int) -> Dev
     pci_address = ""
     with suppress(DriverError):
         pci = api.get("zeDevicePciGetPropertiesExt", "ze_pci_ext_properties_t", handle)
-        pci_address = "{0.domain:04x}:{0.bus:02x}:{0.device:02x}.{0.function:x}".format(pci.address)
+        pci_address = format_pci_address(pci.address)
     memories = api.list("zeDeviceGetMemoryProperties", "ze_device_memory_properties_t", handle)
     return DeviceInfo(
         name=text_of(properties.name),

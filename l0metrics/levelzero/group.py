@@ -6,14 +6,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from l0metrics.abi import CData, address_of, constants, ffi, new
 from l0metrics.decode import stall
 from l0metrics.errors import DeviceLostError, DriverError, UnsupportedError
 from l0metrics.handles.group import MetricGroup, Timestamps
 from l0metrics.handles.streamer import TileStream
-from l0metrics.handles.typed_values import VALUE_SIZE, to_columns
 from l0metrics.levelzero.driver import text_of
 from l0metrics.levelzero.stream import open_stream
 from l0metrics.metric import METRIC_TYPES, Metric, Sampling
@@ -33,13 +30,11 @@ VALUE_TYPES = {
 }
 _METRIC_TYPES = {**dict(enumerate(METRIC_TYPES)), constants.ZET_METRIC_TYPE_IP: "ip"}
 _DROPPED = (constants.ZE_RESULT_WARNING_DROPPED_DATA,)
-# The driver counts bytes in 32 bits and copies its output twice, so it gets the data in pieces.
-_REPORTS_PER_CALL = 1024
-_STALL_RECORDS_PER_CALL = 65_536
 
 
 class LevelZeroMetricGroup(MetricGroup):
     device: LevelZeroDevice
+    _type_names = VALUE_TYPES
 
     def __init__(self, device: LevelZeroDevice, handle: CData) -> None:
         self._api = device._driver.api
@@ -51,7 +46,9 @@ class LevelZeroMetricGroup(MetricGroup):
         super().__init__(device, address_of(handle), name, description, sampling, properties.domain)
 
     def _list_metrics(self) -> list[Metric]:
-        return [self._describe(handle) for handle in self._api.list("zetMetricGet", "zet_metric_handle_t", self._handle)]
+        return [
+            self._describe(handle) for handle in self._api.list("zetMetricGet", "zet_metric_handle_t", self._handle)
+        ]
 
     def _describe(self, handle: CData) -> Metric:
         properties = self._api.get("zetMetricGetProperties", "zet_metric_properties_t", handle)
@@ -113,34 +110,13 @@ class LevelZeroMetricGroup(MetricGroup):
             return refusal.with_traceback(None)
         return bytes(ffi.buffer(blob))
 
-    def _calculate(self, data: memoryview, max_values: bool) -> dict[str, Column]:
-        size, count = self._report_size(), self._count_reports(data)
-        if self._samples_stalls:
-            step = _STALL_RECORDS_PER_CALL * size
-            pieces = [self._calculate_piece(data[at : at + step], False) for at in range(0, len(data) or 1, step)]
-            return stall.merge_columns(pieces)
-        # A stream row needs the report before it, so the pieces overlap by one.
-        overlap = int(self.sampling == "time")
-        pieces = [
-            self._calculate_piece(data[first * size : (first + _REPORTS_PER_CALL + overlap) * size], max_values)
-            for first in range(0, max(count - overlap, 1), _REPORTS_PER_CALL)
-        ]
-        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-
-    def _calculate_piece(self, data: memoryview, max_values: bool) -> dict[str, Column]:
-        metrics, reports = self._metrics, len(data) // self._report_size()
-        values = np.zeros((reports * len(metrics), VALUE_SIZE), np.uint8)
+    def _calculate_piece(self, data: memoryview, max_values: bool, values: Column) -> int:
         count = ffi.new("uint32_t *", len(values))
-        if reports:  # Empty data makes the driver fail, or read a record that is not there.
-            raw, output = ffi.from_buffer("uint8_t[]", data), ffi.from_buffer("zet_typed_value_t[]", values)
-            self._call_calculate(raw, len(data), max_values, count, output, _DROPPED)
-        rows = count[0] // len(metrics)
-        if max_values:  # These rows are packed without the information items, yet counted with them.
-            metrics = metrics[: _count_metrics(metrics)]
-        table = values[: rows * len(metrics)].reshape(rows, len(metrics), VALUE_SIZE)
-        if self.sampling == "time" and not self._samples_stalls and rows == reports:
-            table = table[1:]  # The driver paired the first report with the last one of some earlier call.
-        return to_columns(table, metrics, VALUE_TYPES)
+        raw, output = ffi.from_buffer("uint8_t[]", data), ffi.from_buffer("zet_typed_value_t[]", values)
+        self._call_calculate(raw, len(data), max_values, count, output, _DROPPED)
+        # Max values are packed without the information items, yet counted with them.
+        rows: int = count[0] // len(self._metrics)
+        return rows
 
     def _call_calculate(
         self, raw: CData, size: int, max_values: bool, count: CData, output: CData, allow: tuple[int, ...]
@@ -171,8 +147,3 @@ class LevelZeroMetricGroup(MetricGroup):
 
     def _open_stream(self, period_ns: int, notify_every: int | None) -> TileStream:
         return open_stream(self, period_ns, notify_every)
-
-
-def _count_metrics(metrics: list[Metric]) -> int:
-    """How many columns come before the information items, which start with the report's time."""
-    return next((index for index, metric in enumerate(metrics) if metric.type == "timestamp"), len(metrics))

@@ -34,7 +34,9 @@ _MOST_RETRIES = 2
 def open_stream(group: LevelZeroMetricGroup, period_ns: int, notify_every: int | None) -> TileStream:
     failed = f"Cannot sample {group.name} on {group.device.name}"
     # Our own stall stream would keep the probe waiting too. Then the driver refuses, or opens another tile.
-    own_stall_streams: set[int] = group._machine.shared.setdefault(("stall streams", group.device._root._address), set())
+    own_stall_streams: set[int] = group._machine.shared.setdefault(
+        ("stall streams", group.device._root._address), set()
+    )
     if group._samples_stalls and not own_stall_streams and group.device._stall_unit_busy():
         raise STALL_UNIT_BUSY.error(failed)
     try:

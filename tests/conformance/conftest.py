@@ -9,6 +9,7 @@ Taking `source` as well runs the case for both EU stall and OA. `@pytest.mark.re
 import pytest
 
 from tests.conformance.calls import GROUP_NAMES, Gpu
+from tests.conformance.handles import active, device, runtime  # noqa: F401
 from tests.conformance.rigs import MockRig, RealRig, Setup
 from tests.conformance.worker import Worker
 
@@ -43,12 +44,6 @@ class RealCase(pytest.Item):
 
     def reportinfo(self):
         return self._case.reportinfo()
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "rig(oa, tiles, faults): the machine that a conformance case needs")
-    config.addinivalue_line("markers", "real_only: a conformance case about the loader, the kernel or the process")
-    config.addinivalue_line("markers", "covers(*patterns): the recorded behaviours that a conformance case checks")
 
 
 def pytest_generate_tests(metafunc):

@@ -7,27 +7,6 @@ from pathlib import Path
 
 import pytest
 
-# The driver crashes or hangs, so there is no answer to conform to. Our handles refuse to make these calls.
-HANDLES_REFUSE = [
-    "start.stall_busy.*",
-    "start.waits_for_busy_stall_unit",
-    "start.after_failed_*",
-    "stall.fault_after_start",
-    "oa.export_after_other_sampling_type",
-    "oa.two_tiles_unframed_data",
-    "oa.two_tiles_mixed_handles",
-    "stall.wrong_null_device",
-    "stall.wrong_null_count",
-    "stall.wrong_null_group*",
-    "stall.wrong_null_streamer",
-    "stall.wrong_null_values",
-    "*.wrong_null_array",
-    "*.wrong_null_descriptor",
-    "*.wrong_null_raw_data",
-    "*.wrong_close_twice",
-    "*.wrong_read_after_close",
-]
-
 # These are about calls that native/include does not declare yet.
 NOT_BOUND = [
     "*.tracer",
@@ -49,7 +28,7 @@ def endings(reference):
 
 
 def covered():
-    modules = [import_module(f"{__package__}.{path.stem}") for path in Path(__file__).parent.glob("test_c_*.py")]
+    modules = [import_module(f"{__package__}.{path.stem}") for path in Path(__file__).parent.glob("test_*.py")]
     tests = [value for module in modules for name, value in vars(module).items() if name.startswith("test_")]
     marks = [mark for test in tests for mark in getattr(test, "pytestmark", ()) if mark.name == "covers"]
     return [pattern for mark in marks for pattern in mark.args]
@@ -60,14 +39,9 @@ def matching(names, patterns):
 
 
 def test_each_behaviour_is_in_exactly_one_list(endings):
-    lists = [matching(endings, patterns) for patterns in (covered(), HANDLES_REFUSE, NOT_BOUND)]
+    lists = [matching(endings, patterns) for patterns in (covered(), NOT_BOUND)]
     assert [name for name in endings if sum(name in names for names in lists) != 1] == []
 
 
 def test_each_pattern_names_a_behaviour(endings):
-    assert [pattern for pattern in covered() + HANDLES_REFUSE + NOT_BOUND if not matching(endings, [pattern])] == []
-
-
-def test_only_crashes_and_hangs_are_left_to_the_handles(endings):
-    ended_well = {name for name in matching(endings, HANDLES_REFUSE) if endings[name] == "normal"}
-    assert ended_well == {"start.waits_for_busy_stall_unit"}  # A hang that the recording cut short.
+    assert [pattern for pattern in covered() + NOT_BOUND if not matching(endings, [pattern])] == []

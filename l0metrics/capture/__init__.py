@@ -1,0 +1,1 @@
+"""Profiles: choosing groups, draining their streams into a file, and marking regions."""

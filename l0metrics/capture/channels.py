@@ -1,0 +1,201 @@
+"""Moving one tile's samples from the driver into the file, on the host's clock."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from l0metrics.decode import MetricSet, stall
+from l0metrics.decode.aggregate import tick_steps
+from l0metrics.errors import DataError, DeviceLostError, Error
+from l0metrics.handles.streamer import Streamer
+from l0metrics.recording.activity import ACTIVE_PERCENT, activity_formula
+from l0metrics.recording.format import StreamInfo
+from l0metrics.recording.writer import Writer
+from l0metrics.registry.expression import evaluate, names_in
+from l0metrics.table import Column, Table
+
+_CHECKED_REPORTS = 64
+_ROWS_PER_CHUNK = 8192
+_GAP_PERIODS = 1.5
+
+
+class Channel(ABC):
+    """One streamer on one tile, and its stream in the file."""
+
+    def __init__(self, streamer: Streamer, writer: Writer, device_id: int, warn: Callable[[str], None]) -> None:
+        self.streamer = streamer
+        self.group = group = streamer.group
+        self.saw_work: bool | None = False
+        """None if the group has no metric that would tell."""
+        self._writer = writer
+        self._warn = warn
+        self._clock = group._machine.clock
+        self._overflows = 0
+        self._checked = False
+        self._decoder: MetricSet | None = None
+        try:
+            self._decoder = group._metric_set
+        except DeviceLostError:
+            raise
+        except Error as error:
+            self._warn_of_driver_values(str(error))
+        stamp = group.timestamps()
+        self._info = StreamInfo(
+            group.name,
+            "stalls" if group._samples_stalls else "counters",
+            group.device.info.tile or 0,
+            streamer.period_ns,
+            group._report_size(),
+            self._decoder.platform if self._decoder else None,
+            stamp.frequency_hz,
+            stamp.valid_bits,
+        )
+        equations = group._equations() if self._decoder else None
+        self._stream = writer.add_stream(device_id, self._info, group.metrics, equations)
+        self._add_clocks(stamp.ticks, stamp.host_ns)
+
+    @property
+    def buffered_ns(self) -> int:
+        """How long the hardware buffer lasts."""
+        return self.streamer._streams[0].buffer_bytes // self._info.report_size * self.streamer.period_ns
+
+    @abstractmethod
+    def drain(self, now_ns: int) -> None: ...
+
+    def has_reached(self, time_ns: int) -> bool:
+        """Whether the data up to that time is in the file."""
+        return True
+
+    def _new_overflows(self) -> int:
+        earlier, self._overflows = self._overflows, self.streamer.dropped
+        return self._overflows - earlier
+
+    def _add_clocks(self, ticks: int, host_ns: int) -> None:
+        self._writer.add_clocks(self._stream, ticks, host_ns, host_ns + self._clock.wall_ns() - self._clock.now_ns())
+
+    def _check_decoder(self, data: bytes) -> None:
+        """Compare our decoding of the first reports with the driver's, so that a GPU we do not know stays right."""
+        if self._checked or self._decoder is None:
+            return
+        self._checked = True
+        sample = data[: _CHECKED_REPORTS * self._info.report_size]
+        theirs = self.group.calculate(sample)
+        try:
+            ours = self._decoder.evaluate(sample, theirs.columns)
+            differing = [name for name in theirs if ours[name].tobytes() != theirs[name].tobytes()]
+            if differing:
+                raise DataError(f"Our decoding of {', '.join(differing[:3])} differs from the driver's.")
+            if not self.group._samples_stalls:
+                self._decoder._ticks(sample)
+        except Error as error:
+            self._decoder = None
+            self._writer.drop_equations(self._stream)
+            self._warn_of_driver_values(str(error))
+
+    def _warn_of_driver_values(self, reason: str) -> None:
+        self._warn(f"Recording the driver's values of {self.group.name}, which costs more than raw reports. {reason}")
+
+    def _add_values(self, values: Table, times_ns: Column, durations_ns: Column, lost: int) -> None:
+        columns = {"time_ns": times_ns, "duration_ns": durations_ns, **{name: values[name] for name in values}}
+        self._writer.add_rows(self._stream, self.group.metrics, columns, lost)
+
+
+class StallChannel(Channel):
+    """A chunk is one read, and covers the time since the read before."""
+
+    def __init__(self, streamer: Streamer, writer: Writer, device_id: int, warn: Callable[[str], None]) -> None:
+        super().__init__(streamer, writer, device_id, warn)
+        self._last_read_ns = self._clock.now_ns()
+
+    @property
+    def buffered_ns(self) -> int:
+        return super().buffered_ns // 64  # Every Xe core writes to it.
+
+    def drain(self, now_ns: int) -> None:
+        data = self.streamer.read()
+        start_ns, self._last_read_ns = self._last_read_ns, now_ns
+        if not data:
+            return
+        self.saw_work = True
+        self._check_decoder(data)
+        lost = self._new_overflows()
+        if self._decoder:
+            lost += stall.dropped(data, self._decoder._stall_layout)
+            self._writer.add_chunk(self._stream, start_ns, now_ns, lost, data)
+        else:
+            values = self.group.calculate(data)
+            self._add_values(values, np.full(len(values), now_ns), np.full(len(values), now_ns - start_ns), lost)
+
+
+class ReportChannel(Channel):
+    """Reports carry the GPU's time. A pair of clock readings after each read places them on the host's."""
+
+    def __init__(self, streamer: Streamer, writer: Writer, device_id: int, warn: Callable[[str], None]) -> None:
+        super().__init__(streamer, writer, device_id, warn)
+        self._last_report = b""
+        self._last_ns: int | None = None
+        self._activity = activity_formula(self.group.device.info.family, [m.name for m in self.group.metrics])
+        self.saw_work = None if self._activity is None else False
+
+    def has_reached(self, time_ns: int) -> bool:
+        return self._last_ns is not None and self._last_ns >= time_ns
+
+    def drain(self, now_ns: int) -> None:
+        if not (new := self.streamer.read()):
+            return
+        stamp = self.group.timestamps()
+        self._add_clocks(stamp.ticks, stamp.host_ns)
+        size, data = self._info.report_size, self._last_report + new
+        if len(data) > size:
+            self._check_decoder(data)
+        # The first report is doubled so that it gets a row too, which tells its time.
+        values = None if self._decoder else self.group.calculate(data[:size] + data)
+        ticks = self._ticks(data, values)
+        times_ns, lost = self._place(ticks, stamp.ticks, stamp.host_ns)
+        self._last_report, self._last_ns = data[-size:], int(times_ns[-1])
+        if not len(lost):
+            return
+        if self._new_overflows() and not lost.any():
+            lost[0] = 1
+        # A gap is a chunk of its own, since its length on the host's clock may be more than its ticks tell.
+        gaps = np.flatnonzero(lost).tolist()
+        cuts = sorted({*range(0, len(lost), _ROWS_PER_CHUNK), *gaps, *(gap + 1 for gap in gaps), len(lost)})
+        for first, stop in pairwise(cuts):
+            times = times_ns[first : stop + 1]
+            if values is None:
+                reports = memoryview(data)[first * size : (stop + 1) * size]
+                self._writer.add_chunk(self._stream, int(times[0]), int(times[-1]), int(lost[first]), reports)
+            else:
+                self._add_values(values[first + 1 : stop + 1], times[1:], np.diff(times), int(lost[first]))
+        if self._activity is not None and not self.saw_work:
+            seen = self._decoder.evaluate(data, names_in(self._activity)) if self._decoder else values
+            assert seen is not None
+            self.saw_work = bool((evaluate(self._activity, seen.__getitem__) >= ACTIVE_PERCENT).any())
+
+    def _ticks(self, data: bytes, values: Table | None) -> Column:
+        if values is None:
+            assert self._decoder is not None
+            return self._decoder._ticks(data)
+        stamps = next(values[metric.name] for metric in self.group.metrics if metric.type == "timestamp")
+        return np.rint(stamps * (self._info.timer_hz / 1e9)).astype(np.uint64)
+
+    def _place(self, ticks: Column, now_ticks: int, now_ns: int) -> tuple[Column, Column]:
+        """Each report's time on the host's clock, and how many reports are missing between each pair."""
+        ns_per_tick, bits = 1e9 / self._info.timer_hz, self._info.timer_bits
+        steps = tick_steps(np.append(ticks, np.uint64(now_ticks)), bits)
+        if steps[-1] > 2 ** min(bits, 62) - self._info.timer_hz:
+            steps[-1] = 0  # The pair was read a moment before the report, not a whole wrap after it.
+        times_ns = now_ns - np.rint(np.cumsum(steps[::-1])[::-1] * ns_per_tick).astype(np.int64)
+        spans_ns = steps[:-1] * ns_per_tick
+        if self._last_ns is not None:
+            wrap_ns = 2**bits * ns_per_tick
+            spans_ns[0] += max(round((times_ns[0] - self._last_ns) / wrap_ns), 0) * wrap_ns
+            times_ns[0] = self._last_ns
+        # The driver states the period in whole nanoseconds per tick.
+        periods = spans_ns / (self.streamer.period_ns / int(ns_per_tick) * ns_per_tick)
+        lost = np.where(periods > _GAP_PERIODS, np.rint(periods) - 1, 0).astype(np.int64)
+        return np.maximum.accumulate(times_ns), lost

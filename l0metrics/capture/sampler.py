@@ -1,0 +1,129 @@
+"""One run of capture: the channels, drained in the background, and everything else that goes into the file."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from l0metrics.capture.channels import Channel, ReportChannel, StallChannel
+from l0metrics.capture.regions import RegionLog
+from l0metrics.clock import Clock
+from l0metrics.errors import Error
+from l0metrics.handles.device import Device
+from l0metrics.handles.streamer import Streamer
+from l0metrics.recording.format import RunInfo
+from l0metrics.recording.writer import Writer
+
+_GRACE_NS = 200_000_000  # The kernel hands reports over every few milliseconds, and may be late.
+_SHORTEST_INTERVAL_NS = 5_000_000
+
+
+class Sampler:
+    def __init__(self, writer: Writer, clock: Clock, log: RegionLog, info: RunInfo, start_ns: int) -> None:
+        self.warnings: list[str] = []
+        self.failure: Exception | None = None
+        """What ended the capture early. The background thread has nobody to raise it to."""
+        self._writer = writer
+        self._clock = clock
+        self._log = log
+        self._channels: list[Channel] = []
+        self._lock = threading.RLock()
+        self._finished = False
+        self._saved_ns = start_ns
+        self._stop_repeating: Callable[[], None] = lambda: None
+        writer.begin_run(info, start_ns)
+
+    def add(self, device: Device, streamers: Sequence[Streamer]) -> None:
+        device_id = self._writer.add_device(device.info)
+        for streamer in streamers:
+            channel = StallChannel if streamer.group._samples_stalls else ReportChannel
+            self._channels.append(channel(streamer, self._writer, device_id, self.warn))
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+            self._writer.warn(text)
+
+    def start(self) -> None:
+        # A region needs a report before it. Work in the first period would otherwise be in no row.
+        self._wait_until(lambda channel: channel.has_reached(0))
+        self.save()
+        if self.failure:
+            raise self.failure
+        stalls = any(isinstance(channel, StallChannel) for channel in self._channels)
+        self._log.now_ns = self._read_stalls if stalls else self._clock.now_ns
+        interval_ns = min([self._clock.checkpoint_ns, *(channel.buffered_ns // 4 for channel in self._channels)])
+        tick = partial(self._tick, unsaved_ns=self._clock.checkpoint_ns * 9 // 10)
+        self._stop_repeating = self._clock.repeat(max(interval_ns, _SHORTEST_INTERVAL_NS), tick)
+
+    def save(self) -> None:
+        """Put everything so far into the file."""
+        self._tick(unsaved_ns=0)
+
+    def finish(self) -> None:
+        try:
+            self._log.now_ns = None
+            self._stop_repeating()
+            stop_ns = self._clock.now_ns()
+            self._wait_until(lambda channel: channel.has_reached(stop_ns))
+        finally:
+            self._guarded(self._conclude)
+            with self._lock:
+                self._finished = True
+
+    def _conclude(self, now_ns: int) -> None:
+        known = [channel.saw_work for channel in self._channels if channel.saw_work is not None]
+        if known and not any(known):
+            self.warn(
+                "The GPU stayed idle during the whole recording. Did the program run on the CPU or on another "
+                "device, or was its work still queued when the profile ended?"
+            )
+        self._commit(now_ns, complete=True)
+
+    def _tick(self, unsaved_ns: int) -> None:
+        def step(now_ns: int) -> None:
+            self._drain(self._channels, now_ns)
+            if now_ns - self._saved_ns >= unsaved_ns:
+                self._commit(now_ns)
+
+        self._guarded(step)
+
+    def _read_stalls(self) -> int:
+        """Stamp a region's edge. Stall samples carry no time, so a read at the edge is what separates them."""
+        channels = [channel for channel in self._channels if isinstance(channel, StallChannel)]
+        return self._guarded(lambda now_ns: self._drain(channels, now_ns))
+
+    def _wait_until(self, done: Callable[[Channel], bool]) -> None:
+        period_ns = max((channel.streamer.period_ns for channel in self._channels), default=0)
+        deadline_ns = self._clock.now_ns() + 2 * period_ns + _GRACE_NS
+        while self._guarded(lambda now_ns: self._drain(self._channels, now_ns)) < deadline_ns:
+            if self.failure or all(map(done, self._channels)):
+                return
+            self._clock.sleep(period_ns // 4)
+
+    def _drain(self, channels: Sequence[Channel], now_ns: int) -> None:
+        for channel in channels:
+            channel.drain(now_ns)
+
+    def _commit(self, now_ns: int, *, complete: bool = False) -> None:
+        if self._log.edges:
+            self._writer.add_edges(*self._log.take(self._writer.region_id))
+        self._writer.commit(now_ns, complete=complete)
+        self._saved_ns = now_ns
+
+    def _guarded(self, step: Callable[[int], object]) -> int:
+        """Run a step unless capture has ended, and return its time. A failure keeps what was captured before it."""
+        with self._lock:
+            now_ns = self._clock.now_ns()
+            if self.failure is None and not self._finished:
+                try:
+                    step(now_ns)
+                except Exception as failure:
+                    self.failure = failure
+                    self._log.now_ns = None
+                    with suppress(Error):
+                        self._writer.warn(f"Capture ended early: {failure}")
+                        self._commit(now_ns)
+            return now_ns

@@ -1,0 +1,43 @@
+"""The `l0metrics` command."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import click
+
+from l0metrics import __version__
+from l0metrics.cli.listing import list_command
+from l0metrics.cli.report import report
+from l0metrics.cli.stat import stat
+from l0metrics.errors import Error, RecordedWarning
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    """Shows our errors and warnings as plain sentences."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RecordedWarning)
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+            try:
+                return super().invoke(ctx)
+            except Error as error:
+                raise _Refusal(str(error)) from error
+
+
+@click.group(
+    cls=_Commands, commands=[list_command, stat, report], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="l0metrics")
+def main() -> None:
+    """Profile Intel GPUs.
+
+    Start with `l0metrics stat -- PROGRAM`. Exit status: 0 fine, 1 a check or limit failed, 2 bad input or could not
+    measure.
+    """

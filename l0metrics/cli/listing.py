@@ -1,0 +1,105 @@
+"""`l0metrics list`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict
+
+import click
+from rich.console import Console
+from rich.table import Column
+from rich.table import Table as Layout
+
+from l0metrics import text
+from l0metrics.backend import connect
+from l0metrics.cli import options, output
+from l0metrics.errors import not_found
+from l0metrics.formats.documents import document, rows_of
+from l0metrics.handles.device import Device
+from l0metrics.metric import Metric
+from l0metrics.table import Table, from_rows
+
+_MOST_GROUPS_NAMED = 3
+
+
+@click.command("list")
+@click.argument("word", required=False)
+@options.group
+@options.device
+@options.backend
+@options.as_json
+def list_command(word: str | None, group: str | None, device: str | None, backend: str | None, as_json: bool) -> None:
+    """List devices and their groups, the metrics of one group, or the metrics that match WORD."""
+    with connect(backend) as runtime:
+        everywhere = device == "all" or not (device or word or group)
+        devices = runtime.devices if everywhere else [runtime.device(device)]
+        table = _metrics(devices, group, word) if word or group else _groups(devices)
+        obstacles = [device._source_obstacle(stalls=False) for device in devices]
+        notes = list(dict.fromkeys(f"Only EU stall sampling works here. {found}" for found in obstacles if found))
+        if as_json:
+            output.print_json(document(table, devices=[asdict(device.info) for device in devices], warnings=notes))
+            return
+        screen = output.console()
+        for listed in devices:
+            tiles = f", tiles {' '.join(tile._label for tile in listed.tiles)}" if listed.tiles else ""
+            screen.print(f"Device {listed._label}: {listed.name} at {listed.info.pci_address}{tiles}", style="bold")
+            _print_rows(screen, table[table["device"] == listed._label])
+        for note in [*notes, *[f"({text.SIMULATED})"] * runtime.simulated]:
+            screen.print(note, style="yellow")
+        if not (word or group):
+            screen.print("`l0metrics list -g GROUP` shows a group's metrics, and `l0metrics list WORD` searches.")
+
+
+def _groups(devices: list[Device]) -> Table:
+    rows = [
+        (device._label, group.name, group.sampling, group.domain, len(group.metrics), group.description)
+        for device in devices
+        for group in device.metric_groups
+    ]
+    names = ("device", "group", "sampling", "domain", "metrics", "description")
+    return from_rows(names, rows, simulated=devices[0]._machine.simulated)
+
+
+def _metrics(devices: list[Device], group: str | None, word: str | None) -> Table:
+    rows = []
+    known: list[str] = []
+    for device in devices:
+        groups = [device.metric_group(group)] if group else [g for g in device.metric_groups if g.sampling == "time"]
+        by_name: dict[str, list[Metric]] = {}
+        for metric in (metric for holder in groups for metric in holder.metrics):
+            by_name.setdefault(metric.name, []).append(metric)
+        known += by_name
+        for name, (metric, *twins) in by_name.items():
+            holders = [twin.group for twin in (metric, *twins)]
+            if _matches(word, [name, metric.description]) or (word or "").casefold() in map(str.casefold, holders):
+                about = metric.unit, metric.type, metric.value_type, metric.tier, ", ".join(holders), metric.description
+                rows.append((device._label, name, *about))
+    if not rows:
+        raise not_found("metric matches", word, known)
+    names = ("device", "metric", "unit", "type", "value_type", "tier", "groups", "description")
+    return from_rows(names, rows, simulated=devices[0]._machine.simulated)
+
+
+def _matches(word: str | None, texts: Iterable[str]) -> bool:
+    return not word or any(word.casefold() in candidate.casefold() for candidate in texts)
+
+
+def _print_rows(screen: Console, table: Table) -> None:
+    rows = rows_of(table)
+    if "metric" not in table:
+        layout = Layout("group", "sampling", Column("metrics", justify="right"), "description", box=None)
+        for row in {row["group"]: row for row in sorted(rows, key=lambda row: row["sampling"] == "time")}.values():
+            kinds = ", ".join(other["sampling"] for other in rows if other["group"] == row["group"])
+            description = "" if row["description"] == row["group"] else row["description"]
+            layout.add_row(text.printable(row["group"]), kinds, str(row["metrics"]), text.printable(description))
+    else:
+        layout = Layout(Column("metric", overflow="fold"), "unit", Column("description", overflow="fold"), box=None)
+        one_group = len({row["groups"] for row in rows}) == 1
+        for row in rows:
+            groups = row["groups"].split(", ")
+            more = f" and {len(groups) - _MOST_GROUPS_NAMED} more" if len(groups) > _MOST_GROUPS_NAMED else ""
+            where = f"[{', '.join(groups[:_MOST_GROUPS_NAMED])}{more}]"
+            layout.caption = f"All in {where[1:-1]}" if one_group else None
+            about = row["description"] if one_group else f"{row['description']} {where}"
+            layout.add_row(*map(text.printable, (row["metric"], row["unit"], about)))
+    screen.print(layout)

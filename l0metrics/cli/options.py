@@ -1,0 +1,52 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from l0metrics import text
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+TAKES_PROGRAM = {"allow_interspersed_args": False}
+
+
+def duration(spelled: str) -> int:
+    """An option's type. Click shows its name in the help, and its ValueError to the user."""
+    return text.parse_duration(spelled)
+
+
+def _split_names(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    return [name for value in values for name in value.replace(",", " ").split()] or None
+
+
+backend = click.option(
+    "--backend", metavar="NAME", help="auto, level-zero, mock or mock:MODEL. [env: L0METRICS_BACKEND]"
+)
+device = click.option("--device", metavar="ID", help="An index, 0.1 for a tile, a PCI address, or all.")
+group = click.option("-g", "--group", metavar="NAME", help="A metric group, such as ComputeBasic.")
+metrics = click.option(
+    "-m", "--metrics", metavar="NAMES", multiple=True, callback=_split_names, help="Metrics or presets, with commas."
+)
+period = click.option(
+    "--period", "period_ns", type=duration, default="1ms", show_default=True, help="Time between samples."
+)
+output = click.option("-o", "--output", "output_path", type=click.Path(), help="The file to write.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output.")
+
+
+def capture(command: Command) -> Command:
+    """What to sample, where and how often."""
+    for option in (backend, period, device, group, metrics):
+        command = option(command)
+    return command
+
+
+def what_to_sample(group: str | None, metrics: list[str] | None) -> str | list[str] | None:
+    if group and metrics:
+        raise click.UsageError("Give either -g or -m: the metrics choose their group.")
+    return group or metrics

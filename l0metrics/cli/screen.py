@@ -1,0 +1,154 @@
+"""The one screen that `stat` and `report` show for a recording."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+from rich.progress_bar import ProgressBar
+from rich.table import Column
+from rich.table import Table as Layout
+
+from l0metrics import text
+from l0metrics.cli import output
+from l0metrics.formats.documents import document, rows_of
+from l0metrics.recording import columns
+from l0metrics.recording.activity import ACTIVE, while_active
+from l0metrics.recording.recording import Recording
+from l0metrics.recording.streams import StallStream
+from l0metrics.registry.portable import PRESETS, STALL_REASONS
+from l0metrics.table import Table
+
+_LABELS = {
+    "gpu.busy": "GPU busy",
+    "xve.active": "Vector engines active",
+    "xve.stall": "               stalled",
+    "xve.idle": "               idle",
+    "xve.occupancy": "Thread occupancy",
+    "memory.read_bandwidth": "Memory read",
+    "memory.write_bandwidth": "Memory written",
+    "l3.hit_rate": "L3 hit rate",
+    "clock.core": "Core clock",
+}
+_BESIDE = {"memory.read_bandwidth": "memory.read_bytes", "memory.write_bandwidth": "memory.write_bytes"}
+_REGION_FIGURES = ("gpu.busy", "xve.active", "xve.stall", "memory.bandwidth")
+_MOST_FIGURES = 10
+_BAR_WIDTH = 30
+
+
+class Overview:
+    """What matters about a recording: its regions, and the main figures over the time in which the GPU had work."""
+
+    def __init__(self, recording: Recording, metrics: list[str] | None = None, by: tuple[str, ...] = ()) -> None:
+        self._recording = recording
+        self.summary = recording.summary(metrics, by=("region", *by))
+        with recording._read() as runs:
+            self._runs = runs
+            self._streams = [stream for run in runs for stream in run.streams]
+            known = columns.available(self._streams)
+        named = metrics is not None or all(run.info.only_headline for run in runs)
+        own = self.summary.columns[self.summary.columns.index("blur") + 1 :]
+        asked = [name for run in runs for name in run.info.headline if name in known]
+        usual = [name for name in (*PRESETS["overview"], *STALL_REASONS) if name in known]
+        self._figures = own if named else asked or (usual if len(usual) > 1 else own[:_MOST_FIGURES])
+        self._by = by
+        self._only_stalls = all(isinstance(stream, StallStream) for stream in self._streams)
+        self._whole, *active = rows_of(recording._viewed(while_active).summary(self._figures))
+        self._active = next((row for row in active if row["region"] == ACTIVE), None)
+        self._units = {name: known[name].unit for name in self._figures}
+
+    def document(self, **more: object) -> dict[str, Any]:
+        return document(
+            self.summary,
+            devices=[asdict(device) for device in self._recording.devices],
+            groups=list(dict.fromkeys(stream.info.group for stream in self._streams)),
+            period_ns=max(stream.info.period_ns for stream in self._streams),
+            command=self._runs[0].info.command,
+            complete=self._recording.complete,
+            active=self._active,
+            warnings=self._recording.warnings,
+            **more,
+        )
+
+    def show(self, screen: Console, most_regions: int | None = None) -> None:
+        for warning in self._recording.warnings:
+            screen.print(text.printable(warning), style="yellow")
+        self._show_heading(screen)
+        screen.print()
+        self._show_figures(screen)
+        if len(self.summary) > 1:
+            screen.print()
+            self._show_regions(screen, most_regions)
+        screen.print()
+        lost = self._whole["lost"]
+        losses = f"{lost:,} {'reads overflowed' if self._only_stalls else 'reports lost'}" if lost else "none lost"
+        screen.print(f"{self._whole['samples']:,} samples, {losses}. The counters cover every process on the GPU.")
+        if self.summary.simulated:
+            screen.print(f"({text.SIMULATED})", style="yellow")
+
+    def _show_heading(self, screen: Console) -> None:
+        devices = self._recording.devices
+        names = ", ".join(dict.fromkeys(device.name for device in devices))
+        groups = " + ".join(dict.fromkeys(stream.info.group for stream in self._streams))
+        period_ns = max(stream.info.period_ns for stream in self._streams)
+        count = f"{len(devices)} x " if len(devices) > 1 and "," not in names else ""
+        every = f" every {text.duration(period_ns)}" if period_ns else ""
+        screen.print(text.printable(f"{count}{names}: {groups}{every}"), style="bold")
+        wall_ns = self._whole["duration_ns"]
+        times = f"{text.duration(wall_ns)} wall"
+        if self._active:
+            times += f", GPU active for {text.duration(self._active['duration_ns'])}"
+            times += f" ({self._active['duration_ns'] / max(wall_ns, 1):.0%})"
+        command = text.printable(shlex.join(self._runs[0].info.command))
+        room = max(screen.width - len(times) - 2, 20)
+        screen.print(
+            f"{command if len(command) <= room else command[: room - 3] + '...'}: {times}" if command else times
+        )
+
+    def _show_figures(self, screen: Console) -> None:
+        values = dict(self._active or self._whole)
+        implied = {*_BESIDE.values(), "memory.bandwidth"} if _BESIDE.keys() <= values.keys() else ()
+        figures = [name for name in self._figures if name not in implied]
+        units = dict(self._units)
+        if reasons := [name for name in figures if name in STALL_REASONS]:
+            total = sum(values[name] or 0 for name in reasons)
+            values |= {name: 100 * values[name] / total if total else None for name in reasons}
+            units |= dict.fromkeys(reasons, "percent")
+            figures = [name for name in figures if name not in reasons] + sorted(
+                reasons, key=lambda n: -(values[n] or 0)
+            )
+        if values.get("xve.active") is not None and values.get("xve.stall") is not None:
+            values["xve.idle"], units["xve.idle"] = max(100 - values["xve.active"] - values["xve.stall"], 0), "percent"
+            figures.insert(figures.index("xve.stall") + 1, "xve.idle")
+        scope = "While the GPU was active" if self._active else "Over the whole run"
+        screen.print("Stall samples by reason" if self._only_stalls else scope, style="bold")
+        layout = Layout(Column(), Column(justify="right"), Column(), box=None, show_header=False, padding=(0, 0, 0, 2))
+        for name in figures:
+            beside: str | ProgressBar = ""
+            if units[name] == "percent" and values[name] is not None:
+                beside = ProgressBar(completed=min(values[name], 100), width=_BAR_WIDTH, finished_style="bar.complete")
+            elif _BESIDE.get(name) in values:
+                beside = f"{text.quantity(values[_BESIDE[name]], 'bytes')} in all"
+            label = _LABELS.get(name, name) if "xve.active" in figures or name != "xve.stall" else name
+            layout.add_row(text.printable(label), text.quantity(values[name], units[name]), beside)
+        screen.print(layout)
+
+    def _show_regions(self, screen: Console, most: int | None) -> None:
+        figures = [name for name in _REGION_FIGURES if name in self._figures]
+        if self._only_stalls:
+            figures = ["samples"]
+        elif not figures or all(run.info.only_headline for run in self._runs):
+            figures = self._figures
+        table: Table = self.summary
+        if any(name not in table for name in figures):
+            table = self._recording.summary(figures, by=("region", *self._by))
+        table = table._only(["region", *self._by, "calls", "duration_ns", *figures])
+        table = table if self._by else table[1:]
+        if most is not None and len(table) > most:
+            longest = (-table["duration_ns"]).argsort(kind="stable")[:most]
+            output.print_table(screen, table[sorted(longest)], label_simulated=False)
+            screen.print(f"... and {len(table) - most:,} shorter. Add -o FILE, then see `l0metrics report FILE`.")
+        else:
+            output.print_table(screen, table, label_simulated=False)

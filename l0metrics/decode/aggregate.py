@@ -1,0 +1,154 @@
+"""Metrics over windows of time, for summaries, resampling and calculation operations alike.
+
+A window's value is never a mean of its rows' values. Each row is split into terms that add up, and the equations
+run once on the sums. A row that straddles a window's edge is shared out by time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from l0metrics.metric import Aggregation, Metric, aggregation_of
+from l0metrics.table import Column
+
+_WINDOWS_PER_STEP = 4096  # Bounds the memory when tiny windows far outnumber the rows.
+
+
+class Terms(Protocol):
+    """Metrics in a form that adds up."""
+
+    width: int
+
+    def terms(self, raw: Any) -> Column:
+        """float64 of shape (width, rows)."""
+
+    def finish(self, sums: Column) -> dict[str, Column]:
+        """The metrics, from sums of shape (width, windows)."""
+
+
+class ValueTerms:
+    """Terms for values whose equations we lack. Counts add up, and the rest is weighted by time."""
+
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        self._names = [metric.name for metric in metrics]
+        self._adds = [aggregation_of(metric) in (Aggregation.COUNT, Aggregation.ELAPSED) for metric in metrics]
+        self.width = 2 * len(metrics)
+
+    def terms(self, raw: Mapping[str, Column]) -> Column:
+        """`raw` holds the metrics and `duration_ns`. Each metric gives its weighted value and the time it covers."""
+        terms = np.empty((len(self._names), 2, len(raw["duration_ns"])))
+        for name, adds, (value, known_ns) in zip(self._names, self._adds, terms, strict=True):
+            known = np.isfinite(raw[name])
+            known_ns[:] = known * np.maximum(raw["duration_ns"], 1)
+            value[:] = np.where(known, raw[name], 0) * (1 if adds else known_ns)
+        return terms.reshape(self.width, terms.shape[2])
+
+    def finish(self, sums: Column) -> dict[str, Column]:
+        pairs = sums.reshape(len(self._names), 2, sums.shape[1])
+        return {
+            name: divide(value, known_ns > 0 if adds else known_ns)
+            for name, adds, (value, known_ns) in zip(self._names, self._adds, pairs, strict=True)
+        }
+
+
+class Windows(NamedTuple):
+    """Spans of time, in any order. Those with the same label are added up, and must not overlap."""
+
+    starts: Column
+    ends: Column
+    labels: Column
+    label_count: int
+
+    @classmethod
+    def separate(cls, starts: Column, ends: Column) -> Windows:
+        return cls(starts, ends, np.arange(len(starts)), len(starts))
+
+
+class WindowSums:
+    """Adds up rows, which come in batches and in the order of time, into labelled windows."""
+
+    def __init__(self, windows: Windows, width: int) -> None:
+        order = np.argsort(windows.starts, kind="stable")
+        self._starts, self._ends, self._labels = (array[order] for array in windows[:3])
+        self._open = np.empty(0, np.intp)
+        self._opened = 0
+        self.sums = np.zeros((width, windows.label_count))
+        self.rows, self.covered_ns, self.blurred_ns = self._counts = np.zeros((3, windows.label_count))
+
+    def add(self, starts: Column, ends: Column, terms: Column) -> None:
+        """Add rows that do not overlap, with `terms` of shape (width, rows)."""
+        if not len(starts):
+            return
+        opened = int(np.searchsorted(self._starts, ends[-1]))
+        candidates = np.concatenate([self._open, np.arange(self._opened, opened)])
+        self._open = candidates[self._ends[candidates] > starts[0]]
+        self._opened = max(opened, self._opened)
+        for at in range(0, len(self._open), _WINDOWS_PER_STEP):
+            self._add_windows(self._open[at : at + _WINDOWS_PER_STEP], starts, ends, terms)
+
+    def _add_windows(self, windows: Column, starts: Column, ends: Column, terms: Column) -> None:
+        first = np.searchsorted(ends, self._starts[windows], "right")
+        last = np.searchsorted(starts, self._ends[windows], "left") - 1
+        touched = np.flatnonzero(first <= last)
+        if not len(touched):
+            return
+        touched = touched[np.argsort(self._labels[windows[touched]], kind="stable")]
+        windows, first, last = windows[touched], first[touched], last[touched]
+        durations = ends - starts
+
+        inner = first + 1, np.maximum(last, first + 1)
+        sums = _range_sums(terms, *inner)
+        counts = np.zeros((3, len(windows)))
+        counts[0], counts[1] = inner[1] - inner[0], _range_sums(durations[None], *inner)[0]
+        for edge, counted in ((first, True), (last, last > first)):
+            inside = np.minimum(ends[edge], self._ends[windows]) - np.maximum(starts[edge], self._starts[windows])
+            straddles = inside < durations[edge]
+            share = np.divide(inside, durations[edge], out=np.ones(len(edge)), where=straddles) * counted
+            sums += terms[:, edge] * share
+            counts += share, inside * counted, inside * (straddles & counted)
+
+        labels, at = np.unique(self._labels[windows], return_index=True)
+        self.sums[:, labels] += np.add.reduceat(sums, at, axis=1)
+        self._counts[:, labels] += np.add.reduceat(counts, at, axis=1)
+
+
+def _range_sums(terms: Column, firsts: Column, stops: Column) -> Column:
+    """The sums of `terms[:, first:stop]` for many ranges, in one pass over the terms."""
+    cuts, index = np.unique(np.concatenate([firsts, stops]), return_inverse=True)
+    prefix = np.zeros((len(terms), len(cuts)))
+    if len(cuts) > 1:
+        np.cumsum(np.add.reduceat(terms[:, : cuts[-1]], cuts[:-1], axis=1), axis=1, out=prefix[:, 1:])
+    sums: Column = prefix[:, index[len(firsts) :]] - prefix[:, index[: len(firsts)]]
+    return sums
+
+
+def divide(numerator: Column, denominator: Column) -> Column:
+    """A quotient in float64 that is missing where the denominator is 0."""
+    missing = np.full(np.broadcast(numerator, denominator).shape, np.nan)
+    quotient: Column = np.divide(numerator, denominator, out=missing, where=denominator != 0)
+    return quotient
+
+
+def mean(values: Sequence[Column], weights: Sequence[Column]) -> Column:
+    """The weighted mean of several columns, row by row, over those that have a value."""
+    known = np.where(np.isnan(values), 0, weights)
+    return divide(np.sum(np.where(known > 0, values, 0) * known, axis=0), known.sum(axis=0))
+
+
+def across_tiles(aggregation: Aggregation, values: Sequence[Column], covered_ns: Sequence[Column]) -> Column:
+    """One metric's value for several tiles together. A tile that was not sampled in a window has no say in it."""
+    if len(values) == 1:
+        return values[0]
+    sampled = np.greater(covered_ns, 0)
+    if aggregation in (Aggregation.COUNT, Aggregation.RATE):
+        return np.where(sampled.any(axis=0), np.where(sampled, values, 0).sum(axis=0), np.nan)
+    return mean(values, list(sampled) if aggregation is Aggregation.ELAPSED else covered_ns)
+
+
+def tick_steps(ticks: Column, valid_bits: int) -> Column:
+    """The ticks from each report to the next, on a clock that wraps."""
+    steps: Column = (np.diff(ticks) & np.uint64(2 ** min(valid_bits, 62) - 1)).astype(np.int64)
+    return steps

@@ -1,0 +1,1 @@
+"""Recordings from and to files."""

@@ -1,0 +1,1 @@
+"""The .l0m file and its summaries. Nothing here needs a driver."""

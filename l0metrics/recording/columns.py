@@ -1,0 +1,45 @@
+"""Which metrics a recording can give, and from which of its streams."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from l0metrics import text
+from l0metrics.errors import NotFoundError
+from l0metrics.metric import Metric
+from l0metrics.recording.streams import Stream
+from l0metrics.registry.expression import Expression, names_in
+from l0metrics.registry.portable import PORTABLE, PRESETS, formula
+
+Names = str | Iterable[str] | None
+
+
+def formulas(stream: Stream, names: Iterable[str]) -> dict[str, Expression]:
+    """How to get those of the metrics that this stream can give."""
+    found = {name: formula(name, stream.device.family, stream.metrics) for name in names}
+    return {name: expression for name, expression in found.items() if expression is not None}
+
+
+def inputs(expressions: Iterable[Expression]) -> list[str]:
+    return list(dict.fromkeys(name for expression in expressions for name in names_in(expression)))
+
+
+def available(streams: Sequence[Stream]) -> dict[str, Metric]:
+    """The hardware metrics, then the portable ones that follow from them."""
+    hardware = {name: metric for stream in streams for name, metric in stream.metrics.items()}
+    served = {name for stream in streams for name in formulas(stream, PORTABLE)}
+    return hardware | {name: metric.as_metric for name, metric in PORTABLE.items() if name in served}
+
+
+def select(streams: Sequence[Stream], names: str | Iterable[str]) -> dict[str, Metric]:
+    """The metrics that a user named, in any letter case. A preset stands for those of its metrics that are here."""
+    known = available(streams)
+    chosen: dict[str, Metric] = {}
+    for spelled in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
+        name = text.find_name("metric", spelled, dict.fromkeys([*known, *PRESETS, *PORTABLE]), " in this recording")
+        found = {member: known[member] for member in PRESETS.get(name, [name]) if member in known}
+        if not found:
+            groups = ", ".join(dict.fromkeys(stream.info.group for stream in streams)) or "no counters"
+            raise NotFoundError(f"{name} does not follow from what was recorded ({groups}). Record with -m {name}.")
+        chosen |= found
+    return chosen

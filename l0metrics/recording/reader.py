@@ -1,0 +1,158 @@
+"""Opening a .l0m file: finished, cut short, or still being written."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from shutil import rmtree
+from typing import Any
+
+import numpy as np
+
+from l0metrics.errors import ClosedError, DataError, NotFoundError
+from l0metrics.gpu import DeviceInfo
+from l0metrics.metric import Metric
+from l0metrics.recording.format import (
+    APPLICATION_ID,
+    EDGE,
+    VERSION,
+    Damage,
+    RunInfo,
+    StreamInfo,
+    from_json,
+    stored_data,
+)
+from l0metrics.recording.regions import Region, regions_from_edges
+from l0metrics.recording.streams import Stream, stream_type
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One stretch of capture, by one process. Its times are on its host's monotonic clock."""
+
+    info: RunInfo
+    start_ns: int
+    end_ns: int
+    complete: bool
+    devices: list[DeviceInfo]
+    streams: list[Stream]
+    warnings: list[str]
+    regions: Callable[[], dict[str, Region]]
+
+
+class File:
+    """A recording on disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self._name = str(path)
+        self._lock = threading.RLock()
+        self._finished: list[Run] | None = None
+        self._cleanup = ExitStack()
+        self.close = weakref.finalize(self, self._cleanup.close)
+
+    @classmethod
+    def temporary(cls) -> File:
+        """A place for a new recording, which is removed with this object."""
+        folder = Path(tempfile.mkdtemp(prefix="l0metrics-"))
+        file = cls(folder / "spool.l0m")
+        file._cleanup.callback(_remove_unless_forked, folder, os.getpid())
+        return file
+
+    @contextmanager
+    def read(self) -> Iterator[list[Run]]:
+        """The runs as they are at this moment."""
+        with self._lock, self._explained():
+            if not self.close.alive:
+                raise ClosedError("This recording is closed. Load it again.")
+            if self._finished is not None:
+                yield self._finished
+                return
+            if not self.path.is_file():
+                raise NotFoundError(f"There is no file {self._name}.")
+            logged = Path(f"{self.path.resolve()}-wal").exists()
+            with ExitStack() as scope:
+                runs = self._runs(scope.enter_context(closing(self._connect(logged))))
+                # A finished file stays open, so that we keep its contents even if it is replaced. An unfinished
+                # one does not: its writer could not merge the log while a reader is connected.
+                if not logged:
+                    self._cleanup.push(scope.pop_all())
+                    self._finished = runs
+                yield runs
+
+    def _connect(self, logged: bool) -> sqlite3.Connection:
+        """Connect without writing anywhere. Only a file with a log can still change."""
+        uri = f"{self.path.as_uri()}?{'mode=ro&readonly_shm=1' if logged else 'immutable=1'}"
+        connection = sqlite3.connect(uri, uri=True, check_same_thread=False, isolation_level=None)
+        try:
+            connection.executescript("PRAGMA trusted_schema = off; BEGIN; SELECT count(*) FROM sqlite_master;")
+        except sqlite3.DatabaseError as error:
+            connection.close()
+            if logged and isinstance(error, sqlite3.OperationalError):
+                return self._connect(logged=False)  # Without its index the log is useless, but the file is whole.
+            if "not a database" in str(error):
+                raise DataError(f"{self._name} is not an l0metrics recording.") from None
+            raise
+        return connection
+
+    def _runs(self, connection: sqlite3.Connection) -> list[Run]:
+        application, version = (
+            connection.execute(f"PRAGMA {n}").fetchone()[0] for n in ("application_id", "user_version")
+        )
+        if application != APPLICATION_ID:
+            raise DataError(f"{self._name} is not an l0metrics recording.")
+        if version > VERSION:
+            raise DataError(
+                f"{self._name} has format version {version}, and this l0metrics reads up to {VERSION}. "
+                "It comes from a newer release: upgrade l0metrics."
+            )
+        rows = connection.execute("SELECT id, start_ns, end_ns, complete, info FROM runs ORDER BY id").fetchall()
+        if not rows:
+            raise DataError(f"{self._name} is empty: its recorder ended before it captured anything.")
+        with stored_data():
+            return [_read_run(connection, *row) for row in rows]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, Damage) as error:
+            state = "cannot be read" if "unable to open" in str(error) else "is damaged"
+            raise DataError(f"{self._name} {state}: {str(error).rstrip('.')}.") from error
+
+
+def _read_run(connection: sqlite3.Connection, run: int, start_ns: int, end_ns: int, complete: int, info: str) -> Run:
+    def select(columns: str, table: str, key: str = "run", value: int = run) -> list[tuple[Any, ...]]:
+        return connection.execute(f"SELECT {columns} FROM {table} WHERE {key} = ? ORDER BY rowid", (value,)).fetchall()
+
+    devices = {key: from_json(DeviceInfo, json.loads(stored)) for key, stored in select("id, info", "devices")}
+    streams = []
+    for key, device in devices.items():
+        for stream, stored, columns, equations in select("id, info, metrics, equations", "streams", "device", key):
+            about = from_json(StreamInfo, json.loads(stored))
+            metrics = {metric.name: metric for metric in map(partial(from_json, Metric), json.loads(columns))}
+            streams.append(stream_type(about, equations)(connection, stream, device, about, metrics, equations))
+
+    @cache
+    @stored_data()
+    def regions() -> dict[str, Region]:
+        edges = np.frombuffer(b"".join(data for (data,) in select("data", "region_edges")), EDGE)
+        return regions_from_edges(dict(select("id, path", "regions")), edges, end_ns)
+
+    warnings = [warning for (warning,) in select("text", "warnings")]
+    about_run = from_json(RunInfo, json.loads(info))
+    return Run(about_run, start_ns, end_ns, bool(complete), list(devices.values()), streams, warnings, regions)
+
+
+def _remove_unless_forked(folder: Path, process: int) -> None:
+    if process == os.getpid():
+        rmtree(folder, ignore_errors=True)

@@ -1,0 +1,107 @@
+"""When each region was open."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from l0metrics.decode.aggregate import Windows
+from l0metrics.table import Column
+
+WHOLE_RUN = "(all)"
+FOR_EVER = 2**62
+
+
+class Intervals(NamedTuple):
+    starts: Column
+    ends: Column
+
+    @classmethod
+    def between(cls, start_ns: int, end_ns: int) -> Intervals:
+        return cls(np.array([start_ns], np.int64), np.array([end_ns], np.int64))
+
+    @classmethod
+    def joined(cls, parts: Iterable[Intervals]) -> Intervals:
+        starts, ends = zip(NEVER, *parts, strict=True)
+        return cls(np.concatenate(starts), np.concatenate(ends))
+
+    def union(self) -> Intervals:
+        """The same time as sorted intervals that do not touch. It does not matter which end is whose."""
+        starts, ends = np.sort(self.starts), np.sort(self.ends)
+        gaps = starts[1:] > ends[:-1]
+        return Intervals(np.r_[starts[:1], starts[1:][gaps]], np.r_[ends[:-1][gaps], ends[-1:]])
+
+    def clipped(self, start_ns: int, end_ns: int) -> Intervals:
+        inside = (self.ends > start_ns) & (self.starts < end_ns)
+        return Intervals(np.maximum(self.starts[inside], start_ns), np.minimum(self.ends[inside], end_ns))
+
+    def overlap(self, starts: Column, ends: Column) -> Column:
+        """For a union: which of these spans share time with it."""
+        shares: Column = np.searchsorted(self.ends, starts, "right") < np.searchsorted(self.starts, ends, "left")
+        return shares
+
+    @property
+    def duration_ns(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+
+NEVER = Intervals(np.empty(0, np.int64), np.empty(0, np.int64))
+ALWAYS = Intervals.between(-FOR_EVER, FOR_EVER)
+
+
+@dataclass(frozen=True)
+class Region:
+    calls: Intervals
+    descendants: Sequence[Intervals] = ()
+    """The calls of regions inside it, which a thread or task may keep open for longer."""
+
+    @cached_property
+    def time(self) -> Intervals:
+        return Intervals.joined([self.calls, *self.descendants]).union()
+
+
+def regions_from_edges(paths: Mapping[int, str], edges: Column, end_ns: int) -> dict[str, Region]:
+    """The regions, each after its parent and in the order of their first use. One still open lasts until `end_ns`."""
+    edges = edges[np.lexsort((edges["time_ns"], edges["region"]))]
+    ids, times = np.ascontiguousarray(edges["region"]), edges["time_ns"]
+
+    def times_of(region: int) -> Column:
+        return times[np.searchsorted(ids, region) : np.searchsorted(ids, region, "right")]
+
+    calls = {}
+    for region, path in paths.items():
+        if len(starts := times_of(region)):
+            left = times_of(-region)[: len(starts)]
+            ends = np.r_[left, np.full(len(starts) - len(left), end_ns)]
+            calls[path] = Intervals(starts, np.maximum(starts, ends))
+    return nest(calls)
+
+
+def nest(calls: Mapping[str, Intervals]) -> dict[str, Region]:
+    inside: dict[str, list[Intervals]] = defaultdict(list)
+    for path, intervals in calls.items():
+        for ancestor in _lineage(path)[:-1]:
+            inside[ancestor].append(intervals)
+    return {path: Region(calls[path], inside[path]) for path in in_tree_order(calls)}
+
+
+def in_tree_order(paths: Iterable[str]) -> list[str]:
+    """Each path after its parent, and otherwise as they come."""
+    rank: dict[str, int] = {}
+    keys = {path: [rank.setdefault(ancestor, len(rank)) for ancestor in _lineage(path)] for path in paths}
+    return sorted(keys, key=keys.__getitem__)
+
+
+def _lineage(path: str) -> list[str]:
+    return [path[:at] for at, character in enumerate(path) if character == "/"] + [path]
+
+
+def as_windows(regions: Sequence[Intervals]) -> Windows:
+    """Windows whose label is the region's position."""
+    labels = np.repeat(np.arange(len(regions)), [len(region.starts) for region in regions])
+    return Windows(*Intervals.joined(regions), labels, len(regions))

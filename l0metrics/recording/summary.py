@@ -1,0 +1,171 @@
+"""A row per region."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from l0metrics import text
+from l0metrics.checks import SHORTEST_PERIOD_NS
+from l0metrics.decode.aggregate import across_tiles, divide, mean
+from l0metrics.errors import UsageError
+from l0metrics.metric import Aggregation, Metric, aggregation_of
+from l0metrics.recording import columns
+from l0metrics.recording.reader import Run
+from l0metrics.recording.regions import ALWAYS, NEVER, WHOLE_RUN, Intervals, as_windows, in_tree_order
+from l0metrics.recording.streams import StallStream, Stream
+from l0metrics.recording.totals import Totals, totals_of
+from l0metrics.registry.expression import Expression, evaluate, names_in
+from l0metrics.table import Column, Table, concatenate
+
+KEYS = ("region", "host", "rank", "device", "tile")
+MOST_BLUR = 0.2
+_SAMPLES_PER_CALL = 20  # A call that lasts this many periods has a blur of 0.05 or so.
+
+
+@dataclass
+class _Part:
+    """What one stream says about each region."""
+
+    stream: Stream
+    place: tuple[object, ...]
+    """The tile. Parts of one place are passes or repeats of the same work."""
+    formulas: dict[str, Expression]
+    totals: Totals
+
+
+def summarise(runs: Sequence[Run], names: columns.Names, by: str | Iterable[str]) -> Table:
+    keys = [text.find_name("key", key, KEYS, " to group by") for key in ([by] if isinstance(by, str) else by)]
+    keys = [key for key in KEYS[1:] if key in keys]
+    metrics, folded = _choose(runs, names)
+    paths = [WHOLE_RUN, *in_tree_order(path for run in runs for path in run.regions())]
+    groups: dict[tuple[object, ...], dict[Stream, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        for stream in run.streams:
+            key = {"host": run.info.host, "rank": run.info.rank or 0}
+            key |= {"device": stream.device.index, "tile": stream.info.tile}
+            groups[tuple(key[name] for name in keys)][stream].append(run)
+
+    tables = []
+    for key_values, watched in sorted(groups.items()):
+        labels = {name: np.full(len(paths), value) for name, value in zip(keys, key_values, strict=True)}
+        rows = {"region": np.array(paths, object), **labels, **_rows(watched, paths, metrics)}
+        tables.append(Table(rows)[rows["calls"] > 0])
+    joined = concatenate(tables)
+    units = {"duration_ns": "ns", **{name: metric.unit for name, metric in metrics.items()}}
+    table = Table({name: joined[name] for name in joined}, units, simulated=any(run.info.simulated for run in runs))
+    timed = any(not isinstance(stream, StallStream) for run in runs for stream in run.streams)
+    return table._printed_with(_remarks(table, timed), folded)
+
+
+def _choose(runs: Sequence[Run], names: columns.Names) -> tuple[dict[str, Metric], list[str]]:
+    """The summary's metrics, and those of them that are too many to print."""
+    streams = [stream for run in runs for stream in run.streams]
+    if names is not None:
+        metrics = columns.select(streams, names)
+        for metric in metrics.values():
+            if aggregation_of(metric) is Aggregation.NONE:
+                raise UsageError(f"{metric.name} describes a single report, so it has no summary. See table().")
+        return metrics, []
+    known = columns.available(streams)
+    headline = {name: known[name] for run in runs for name in run.info.headline if name in known}
+    headline = {name: metric for name, metric in headline.items() if aggregation_of(metric) is not Aggregation.NONE}
+    if all(run.info.only_headline for run in runs):
+        return headline, []
+    rest = {name: metric for stream in streams for name, metric in stream.summable.items() if name not in headline}
+    return headline | rest, list(rest) if headline else []
+
+
+def _rows(watched: Mapping[Stream, list[Run]], paths: list[str], metrics: Mapping[str, Metric]) -> dict[str, Column]:
+    parts = [_measure(stream, runs, paths, metrics) for stream, runs in watched.items()]
+    calls, duration_ns = _calls_and_durations(list(dict.fromkeys(r for runs in watched.values() for r in runs)), paths)
+    # Stall samples and reports are different things to count. Where there are both, the reports are what is meant.
+    counted = [part.totals for part in parts if not isinstance(part.stream, StallStream)] or [p.totals for p in parts]
+    covered_ns, blurred_ns = np.sum([(totals.covered_ns, totals.blurred_ns) for totals in counted], axis=0)
+    return {
+        "calls": calls,
+        "duration_ns": duration_ns,
+        "samples": np.rint(sum(totals.samples for totals in counted)).astype(np.int64),
+        "lost": np.rint(sum(part.totals.lost for part in parts)).astype(np.int64),
+        "blur": divide(blurred_ns, covered_ns),
+        **{name: _combine(metric, parts, len(paths)) for name, metric in metrics.items()},
+    }
+
+
+def _measure(stream: Stream, runs: list[Run], paths: list[str], metrics: Iterable[str]) -> _Part:
+    regions = [run.regions() for run in runs]
+
+    def time_of(path: str) -> Intervals:
+        times = [found[path].time for found in regions if path in found]
+        return times[0] if len(times) == 1 else Intervals.joined(times).union() if times else NEVER
+
+    formulas = columns.formulas(stream, metrics)
+    windows = as_windows([ALWAYS, *map(time_of, paths[1:])])
+    place = runs[0].info.host, stream.device.index, stream.info.tile
+    return _Part(stream, place, formulas, totals_of(stream, windows, columns.inputs(formulas.values())))
+
+
+def _calls_and_durations(runs: list[Run], paths: list[str]) -> tuple[Column, Column]:
+    """Ranks run side by side, so their calls add up. Passes and repeats do the same work again, so theirs do not."""
+    by_process: dict[tuple[object, ...], list[Column]] = defaultdict(list)
+    for run in runs:
+        found = run.regions()
+        figures = [
+            (len(r.calls.starts), r.time.duration_ns) if (r := found.get(p)) else (np.nan,) * 2 for p in paths[1:]
+        ]
+        by_process[run.info.host, run.info.rank].append(np.array([(1, run.end_ns - run.start_ns), *figures]).T)
+    means = [mean(repeats, [np.ones(1)[:, None]] * len(repeats)) for repeats in by_process.values()]
+    calls = np.nansum([figures[0] for figures in means], axis=0)
+    durations = mean([figures[1] for figures in means], [np.ones(1)] * len(means))
+    return np.rint(calls).astype(np.int64), np.rint(np.nan_to_num(durations)).astype(np.int64)
+
+
+def _combine(metric: Metric, parts: list[_Part], length: int) -> Column:
+    """Hardware metrics are combined first, so that a ratio comes from summed counts across tiles too."""
+    by_formula: dict[Expression, list[_Part]] = defaultdict(list)
+    for part in parts:
+        if metric.name in part.formulas:
+            by_formula[part.formulas[metric.name]].append(part)
+    if not by_formula:
+        return np.full(length, np.nan)
+    values, covered, places = [], [], set()
+    for expression, sharing in by_formula.items():
+        # Two passes may spell one metric differently. A tile must count once all the same.
+        if sharing := [part for part in sharing if part.place not in places]:
+            places |= {part.place for part in sharing}
+            hardware = {name: _hardware(name, sharing) for name in names_in(expression)}
+            values.append(evaluate(expression, hardware.__getitem__))
+            covered.append(np.sum([part.totals.covered_ns for part in sharing], axis=0))
+    return across_tiles(aggregation_of(metric), values, covered)
+
+
+def _hardware(name: str, parts: list[_Part]) -> Column:
+    aggregation = aggregation_of(parts[0].stream.metrics[name])
+    by_place: dict[tuple[object, ...], list[Totals]] = defaultdict(list)
+    for part in parts:
+        by_place[part.place].append(part.totals)
+    values, covered = [], []
+    for repeats in by_place.values():
+        times = [totals.covered_ns for totals in repeats]
+        weights = times if aggregation in (Aggregation.LEVEL, Aggregation.RATE) else [time > 0 for time in times]
+        values.append(mean([t.values[name] for t in repeats], weights) if repeats[1:] else repeats[0].values[name])
+        covered.append(np.mean(times, axis=0))
+    return across_tiles(aggregation, values, covered)
+
+
+def _remarks(table: Table, timed: bool) -> list[str]:
+    remarks = []
+    for calls, duration_ns, lost, blur in zip(
+        *(table[n] for n in ("calls", "duration_ns", "lost", "blur")), strict=True
+    ):
+        notes = ["the hardware buffer overflowed, and samples were lost"] if lost else []
+        if blur > MOST_BLUR:
+            period_ns = 10 ** int(np.log10(max(duration_ns / calls / _SAMPLES_PER_CALL, 1)))
+            can_sharpen = timed and period_ns >= SHORTEST_PERIOD_NS
+            cure = f"sample every {text.duration(period_ns)} (period_ns={period_ns:_})" if can_sharpen else ""
+            notes.append(f"blurred by its neighbours: {cure or 'mark a longer stretch'}")
+        remarks.append("; ".join(notes))
+    return remarks

@@ -1,0 +1,132 @@
+"""Writing a .l0m file so that it can be read at any moment, even after a crash."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+from l0metrics.decode.frames import Buffer
+from l0metrics.errors import DataError, UsageError
+from l0metrics.gpu import DeviceInfo
+from l0metrics.metric import Metric
+from l0metrics.recording.format import APPLICATION_ID, SCHEMA, VERSION, RunInfo, StreamInfo, row_type, to_json
+from l0metrics.table import Column
+
+# Large pages suit blobs. A checkpoint at every commit keeps the main file whole by itself, should it be copied
+# without its log after a crash.
+_SETTINGS = f"""
+PRAGMA page_size = 65536;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {VERSION};
+PRAGMA synchronous = normal;
+BEGIN; {SCHEMA} COMMIT;
+PRAGMA journal_mode = wal;
+PRAGMA wal_autocheckpoint = 1;
+"""
+
+
+def check_output(path: Path, overwrite: bool) -> None:
+    """Refuse a path that we could not write, or that would lose the user a file."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name a file, such as {path / 'run.l0m'}.")
+    if path.exists() and not (overwrite and path.is_file()):
+        raise UsageError(f"{path} exists. Choose another name, or replace it with overwrite=True (--overwrite).")
+    if not path.parent.is_dir():
+        raise UsageError(f"Cannot write {path}: there is no folder {path.parent}.")
+
+
+class Writer:
+    """Appends runs to a new file. Nothing is visible or safe before `commit`. One thread may use it at a time."""
+
+    def __init__(self, path: Path, *, overwrite: bool = False) -> None:
+        check_output(path, overwrite)
+        self.path = path.absolute()
+        self._run = 0
+        self._region_ids: dict[str, int] = {}
+        with self._explained():
+            for suffix in ("", "-wal", "-shm") if overwrite else ():
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+            path.touch(exist_ok=False)
+            self._connection = sqlite3.connect(self.path, check_same_thread=False)
+            self._connection.executescript(_SETTINGS)
+
+    def begin_run(self, info: RunInfo, start_ns: int) -> None:
+        self._run = self._insert("runs", None, start_ns, start_ns, False, to_json(info))
+        self._region_ids = {}
+
+    def add_device(self, info: DeviceInfo) -> int:
+        return self._insert("devices", None, self._run, to_json(info))
+
+    def add_stream(self, device: int, info: StreamInfo, metrics: Sequence[Metric], equations: bytes | None) -> int:
+        """A raw stream if there are equations, else an evaluated one."""
+        return self._insert("streams", None, device, to_json(info), to_json(list(metrics)), equations)
+
+    def drop_equations(self, stream: int) -> None:
+        """Make a stream that is still empty an evaluated one."""
+        self._execute("UPDATE streams SET equations = NULL WHERE id = ?", stream)
+
+    def add_chunk(self, stream: int, start_ns: int, end_ns: int, lost: int, data: Buffer) -> None:
+        self._insert("chunks", None, stream, start_ns, end_ns, lost, data)
+
+    def add_rows(self, stream: int, metrics: Sequence[Metric], columns: Mapping[str, Column], lost: int = 0) -> None:
+        """Add to an evaluated stream. `columns` holds `time_ns`, `duration_ns` and the metrics."""
+        rows = np.empty(len(columns["time_ns"]), row_type(metrics))
+        for name in rows.dtype.names or ():
+            rows[name] = columns[name]
+        start_ns = int(rows["time_ns"][0] - rows["duration_ns"][0])
+        self.add_chunk(stream, start_ns, int(rows["time_ns"][-1]), lost, rows.tobytes())
+
+    def add_clocks(self, stream: int, gpu_ticks: int, monotonic_ns: int, wall_ns: int) -> None:
+        self._insert("clocks", stream, gpu_ticks % 2**63, monotonic_ns, wall_ns)
+
+    def region_id(self, path: str) -> int:
+        if path not in self._region_ids:
+            self._region_ids[path] = self._insert("regions", None, self._run, _storable(path))
+        return self._region_ids[path]
+
+    def add_edges(self, regions: Column, times_ns: Column) -> None:
+        """`regions` holds ids, negative where a region is left."""
+        if len(regions):
+            self._insert("region_edges", self._run, np.column_stack([regions, times_ns]).astype("<i8").tobytes())
+
+    def warn(self, text: str) -> None:
+        self._insert("warnings", self._run, _storable(text))
+
+    def commit(self, now_ns: int, *, complete: bool = False) -> None:
+        self._execute("UPDATE runs SET end_ns = ?, complete = ? WHERE id = ?", now_ns, complete, self._run)
+        with self._explained():
+            self._connection.commit()
+
+    def close(self) -> None:
+        """Leave one file, which opens from a read-only folder."""
+        # This fails on a full disk and beside a reader. The file then stays in WAL mode, which opens as well.
+        with suppress(sqlite3.Error):
+            self._connection.rollback()
+            self._connection.execute("PRAGMA busy_timeout = 200")
+            self._connection.execute("PRAGMA journal_mode = delete")
+        self._connection.close()
+
+    def _insert(self, table: str, *values: object) -> int:
+        return self._execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", *values)
+
+    def _execute(self, statement: str, *values: object) -> int:
+        with self._explained():
+            return self._connection.execute(statement, values).lastrowid or 0
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise DataError(f"Cannot write {self.path}: {error.strerror}.") from error
+        except sqlite3.OperationalError as error:
+            raise DataError(f"Cannot write {self.path}: {error}. Is the disk full?") from error
+
+
+def _storable(text: str) -> str:
+    """File names can hold lone surrogates, which SQLite refuses."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,1 @@
+"""Metric names that mean the same on every GPU family."""

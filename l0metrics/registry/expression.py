@@ -1,0 +1,79 @@
+"""Arithmetic over metric names. It is parsed into a tree, and never run as Python."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Union
+
+import numpy as np
+
+from l0metrics.errors import UsageError
+
+MOST_CHARACTERS = 1000
+
+_SYMBOLS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
+_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": lambda dividend, divisor: np.divide(dividend, np.where(divisor == 0, np.nan, divisor)),
+}
+
+
+@dataclass(frozen=True)
+class Operation:
+    symbol: str
+    left: Expression
+    right: Expression
+
+
+Expression = Union[float, str, Operation]  # noqa: UP007  (`|` cannot join a forward reference)
+
+
+def parse(text: str) -> Expression:
+    """Numbers, names, + - * / and parentheses."""
+    if not isinstance(text, str) or len(text) > MOST_CHARACTERS:
+        raise UsageError(f"An expression is a text of at most {MOST_CHARACTERS} characters.")
+    try:
+        return _convert(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, OverflowError, RecursionError) as error:
+        reason = error.msg if isinstance(error, SyntaxError) else error
+        raise UsageError(f"Cannot read {text!r}: {reason}. Use metric names, numbers, + - * / and ( ).") from None
+
+
+def _convert(node: ast.expr) -> Expression:
+    match node:
+        case ast.Constant(value=int() | float() as number) if not isinstance(number, bool):
+            return float(number)
+        case ast.Name(id=name):
+            return name
+        case ast.Attribute(value=owner, attr=name) if isinstance(prefix := _convert(owner), str):
+            return f"{prefix}.{name}"
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return Operation("-", 0.0, _convert(operand))
+        case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _SYMBOLS:
+            return Operation(_SYMBOLS[type(operator)], _convert(left), _convert(right))
+    raise ValueError(f"{ast.unparse(node)} is not allowed")
+
+
+def names_in(expression: Expression) -> list[str]:
+    if isinstance(expression, Operation):
+        return list(dict.fromkeys([*names_in(expression.left), *names_in(expression.right)]))
+    return [expression] if isinstance(expression, str) else []
+
+
+def substitute(expression: Expression, meanings: Mapping[str, Expression]) -> Expression:
+    if isinstance(expression, Operation):
+        left, right = substitute(expression.left, meanings), substitute(expression.right, meanings)
+        return Operation(expression.symbol, left, right)
+    return meanings[expression] if isinstance(expression, str) else expression
+
+
+def evaluate(expression: Expression, column: Callable[[str], Any]) -> Any:
+    """The values in float64. A division by zero gives NaN."""
+    if isinstance(expression, Operation):
+        with np.errstate(all="ignore"):
+            return _FUNCTIONS[expression.symbol](evaluate(expression.left, column), evaluate(expression.right, column))
+    return np.asarray(column(expression), np.float64) if isinstance(expression, str) else expression
