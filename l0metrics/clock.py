@@ -11,7 +11,7 @@ from collections.abc import Callable
 class Clock:
     """Integer nanoseconds on the monotonic clock, which all processes of a machine share."""
 
-    checkpoint_ns = 250_000_000
+    checkpoint_ns = 400_000_000
     """How often a capture saves what it has, which is all that a crash can lose."""
 
     def __init__(self) -> None:
@@ -30,12 +30,12 @@ class Clock:
     def sleep(self, duration_ns: int) -> None:
         time.sleep(duration_ns / 1e9)
 
-    def repeat(self, interval_ns: int, action: Callable[[], object]) -> Callable[[], None]:
-        """Call `action` at that interval in the background. Returns the function that ends the calls."""
+    def repeat(self, interval_ns: Callable[[], int], action: Callable[[], object]) -> Callable[[], None]:
+        """Call `action` in the background, each time after `interval_ns()`. Returns what ends the calls."""
         stopped = threading.Event()
 
         def loop() -> None:
-            while not stopped.wait(interval_ns / 1e9):
+            while not stopped.wait(interval_ns() / 1e9):
                 action()
 
         def stop() -> None:

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
@@ -31,3 +32,9 @@ def test_python_blocks_run_in_order(page, tmp_path):
 @pytest.mark.parametrize("example", sorted(REPO.glob("examples/*.py")), ids=lambda example: example.name)
 def test_examples_run(example, tmp_path):
     assert run_on_the_mock([sys.executable, example], tmp_path)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "sh")], ids=lambda page: page.name)
+def test_shell_blocks_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    run_on_the_mock(["sh", "-ec", "\n".join(blocks(page, "sh"))], tmp_path)

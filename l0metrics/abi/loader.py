@@ -11,6 +11,12 @@ from l0metrics.errors import UnsupportedError
 LOADER = "ze_loader.dll" if sys.platform == "win32" else "libze_loader.so.1"
 
 
+def no_loader(reason: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"Cannot load the Level Zero loader, {LOADER} ({reason}). Run `sudo apt install libze1 libze-intel-gpu1`."
+    )
+
+
 @cache
 def load_loader() -> Api:
     """Open the loader by its bare name, so that we share the copy that a host framework has loaded."""
@@ -18,8 +24,5 @@ def load_loader() -> Api:
         # Unloading it would pull the driver from under the host, and from under our own exit handlers.
         library = ffi.dlopen(LOADER, getattr(ffi, "RTLD_NODELETE", 0))
     except OSError as error:
-        reason = str(error).partition(": ")[2].partition(".  Additionally")[0]
-        raise UnsupportedError(
-            f"Cannot load the Level Zero loader ({reason}). Run `sudo apt install libze1 libze-intel-gpu1`."
-        ) from error
+        raise no_loader(str(error).partition(": ")[2].partition(".  Additionally")[0]) from error
     return Api(lambda name: getattr(library, name, None))

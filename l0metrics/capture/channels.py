@@ -21,6 +21,8 @@ from l0metrics.table import Column, Table
 _CHECKED_REPORTS = 64
 _ROWS_PER_CHUNK = 8192
 _GAP_PERIODS = 1.5
+_MOST_CORES = 64
+_SHORTEST_RATE_NS = 10_000_000  # The kernel hands samples over in bursts, so a shorter read tells no rate.
 
 
 class Channel(ABC):
@@ -110,10 +112,13 @@ class StallChannel(Channel):
     def __init__(self, streamer: Streamer, writer: Writer, device_id: int, warn: Callable[[str], None]) -> None:
         super().__init__(streamer, writer, device_id, warn)
         self._last_read_ns = self._clock.now_ns()
+        self._bytes_per_ns = 0.0
 
     @property
     def buffered_ns(self) -> int:
-        return super().buffered_ns // 64  # Every Xe core writes to it.
+        """Only work makes samples, so this goes by the highest rate so far. Before any, all cores may write at once."""
+        capacity = self.streamer._streams[0].buffer_bytes
+        return int(capacity / self._bytes_per_ns) if self._bytes_per_ns else super().buffered_ns // _MOST_CORES
 
     def drain(self, now_ns: int) -> None:
         data = self.streamer.read()
@@ -123,6 +128,9 @@ class StallChannel(Channel):
         self.saw_work = True
         self._check_decoder(data)
         lost = self._new_overflows()
+        # Cores fill their own parts of the buffer, so one can overflow while the rate still looks low.
+        rate = len(data) / max(now_ns - start_ns, _SHORTEST_RATE_NS)
+        self._bytes_per_ns = min(max(self._bytes_per_ns, rate) * (4 if lost else 1), 1e3)
         if self._decoder:
             lost += stall.dropped(data, self._decoder._stall_layout)
             self._writer.add_chunk(self._stream, start_ns, now_ns, lost, data)

@@ -97,7 +97,7 @@ class Profile:
             if self._recording is None:
                 raise UsageError("This profile has not started. To decorate a function early, use l0metrics.region.")
             raise ClosedError("This profile has stopped. Start a new one.")
-        return Region(self._log, name, sync)
+        return Region((self._log,), name, sync)
 
     def start(self) -> Profile:
         """Take the counters and begin to sample. A profile runs once."""
@@ -111,7 +111,7 @@ class Profile:
             selections = [select(device, self._what) for device in devices]
             clock = devices[0]._machine.clock
             self._log.auto_sync = torch_xpu.synchronizer(devices)
-            self._synchronize()  # What was queued earlier is not ours.
+            self._log.wait(self._log.sync)  # What was queued earlier is not ours.
             streamers = [self._stream(*pair, cleanup) for pair in zip(devices, selections, strict=True)]
             # The oldest report in a buffer is as old as its streamer.
             start_ns = min(streamer._opened_ns for group in streamers for streamer in group)
@@ -167,12 +167,8 @@ class Profile:
             return False
         self._cleanup = None
         with cleanup:
-            self._synchronize()
+            self._log.wait(self._log.sync)
         return True
-
-    def _synchronize(self) -> None:
-        if sync := self._log.sync:
-            self._log.auto_sync() if sync == "auto" else sync()
 
     def _open_devices(self, cleanup: ExitStack) -> list[Device]:
         if isinstance(self._device, Device):

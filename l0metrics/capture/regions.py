@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
@@ -21,7 +21,7 @@ LONGEST_PATH = 4096
 Sync = Callable[[], object] | Literal["auto", False]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The innermost region of this thread or task, as [log, node, frame around it, whether it was stamped]. Leaving only
+# The innermost region of this thread or task, as [its log, its node, the frame around it]. Leaving a region only
 # clears the log, so regions may end in any order, as generators make them.
 _frames: ContextVar[list[Any] | None] = ContextVar("l0metrics.regions", default=None)
 
@@ -53,6 +53,11 @@ class RegionLog:
         self.paths: dict[int, str] = {}
         self._numbers = itertools.count(1)
 
+    def wait(self, sync: Sync) -> None:
+        """Wait for the GPU, in the way that `sync` says."""
+        if sync:
+            self.auto_sync() if sync == "auto" else sync()
+
     def add(self, parent: _Node, name: str) -> _Node:
         path = f"{parent.path}/{name}" if parent.path else name
         if len(path) > LONGEST_PATH:
@@ -71,113 +76,77 @@ class RegionLog:
         return ids[index] * np.sign(numbers), times
 
 
-class _Decorator:
-    __slots__ = ()
+class Region:
+    """A context manager and decorator that marks a region in whichever of the logs records when it is entered."""
 
-    def _again(self) -> Any:
-        raise NotImplementedError
+    __slots__ = ("_logs", "_name", "_open", "_sync")
+
+    def __init__(self, logs: Sequence[RegionLog], name: str, sync: Sync | None) -> None:
+        if not isinstance(name, str) or not name or name == WHOLE_RUN:
+            raise UsageError(f'A region needs a name, as in region("forward"). {name!r:.80} cannot be one.')
+        self._logs = logs
+        self._name = name
+        self._sync = sync if sync is None else check_sync(sync)
+        self._open: list[list[Any] | None] = []  # For each entry, None and then a frame per log.
+
+    def __enter__(self) -> None:
+        opened = self._open
+        opened.append(None)
+        for log in self._logs:
+            if (now_ns := log.now_ns) is None:
+                continue
+            around = _frames.get()
+            while around and around[0] is None:
+                around = around[2]
+            parent = around
+            while parent and parent[0] is not log:
+                parent = parent[2]
+            above = parent[1] if parent else log.root
+            try:
+                node = above.children.get(self._name) or log.add(above, self._name)
+                if sync := log.sync if self._sync is None else self._sync:
+                    log.wait(sync)
+            except BaseException:
+                self.__exit__()
+                raise
+            frame = [log, node, around]
+            opened.append(frame)
+            _frames.set(frame)
+            log.edges.extend((node.number, now_ns()))
+
+    def __exit__(self, *exc_info: object) -> None:
+        failure = None
+        while frame := self._open.pop():
+            log, frame[0] = frame[0], None
+            if now_ns := log.now_ns:
+                try:
+                    if sync := log.sync if self._sync is None else self._sync:
+                        log.wait(sync)
+                except BaseException as error:
+                    failure = error
+                log.edges.extend((-frame[1].number, now_ns()))
+        if failure:
+            raise failure
 
     def __call__(self, function: Function) -> Function:
         async def awaited(*args: object, **kwargs: object) -> Any:
-            with self._again():
+            with Region(self._logs, self._name, self._sync):
                 return await function(*args, **kwargs)
 
         def called(*args: object, **kwargs: object) -> Any:
-            with self._again():
+            with Region(self._logs, self._name, self._sync):
                 return function(*args, **kwargs)
 
         wrapper = awaited if inspect.iscoroutinefunction(function) else called
         return functools.wraps(function)(wrapper)  # type: ignore[return-value]
 
 
-class Region(_Decorator):
-    """A context manager and decorator that marks a region in one log."""
-
-    __slots__ = ("_log", "_name", "_open", "_sync")
-
-    def __init__(self, log: RegionLog, name: str, sync: Sync | None) -> None:
-        if type(name) is not str or not name or name == WHOLE_RUN:
-            name = check_name(name)
-        self._log = log
-        self._name = name
-        self._sync = log.sync if sync is None else check_sync(sync)
-        self._open: list[list[Any]] = []
-
-    def __enter__(self) -> None:
-        log = self._log
-        around = _frames.get()
-        while around and around[0] is None:
-            around = around[2]
-        parent = around
-        while parent and parent[0] is not log:
-            parent = parent[2]
-        above = parent[1] if parent else log.root
-        node = above.children.get(self._name) or log.add(above, self._name)
-        if now_ns := log.now_ns:
-            if sync := self._sync:
-                log.auto_sync() if sync == "auto" else sync()
-            log.edges.extend((node.number, now_ns()))
-        frame = [log, node, around, now_ns]
-        self._open.append(frame)
-        _frames.set(frame)
-
-    def __exit__(self, *exc_info: object) -> None:
-        log = self._log
-        frame = self._open.pop()
-        frame[0] = None
-        if frame[3] and (now_ns := log.now_ns):
-            try:
-                if sync := self._sync:
-                    log.auto_sync() if sync == "auto" else sync()
-            finally:
-                log.edges.extend((-frame[1].number, now_ns()))
-
-    def _again(self) -> Region:
-        return Region(self._log, self._name, self._sync)
-
-
-class _Everywhere(_Decorator):
-    """A region in every log that records when it is entered."""
-
-    __slots__ = ("_name", "_open", "_sync")
-
-    def __init__(self, name: str, sync: Sync | None) -> None:
-        self._name = name
-        self._sync = sync
-        self._open: list[list[Region]] = []
-
-    def __enter__(self) -> None:
-        entered: list[Region] = []
-        self._open.append(entered)
-        try:
-            for log in recorders:
-                inner = Region(log, self._name, self._sync)
-                inner.__enter__()
-                entered.append(inner)
-        except BaseException:
-            self.__exit__()
-            raise
-
-    def __exit__(self, *exc_info: object) -> None:
-        for inner in self._open.pop():
-            inner.__exit__()
-
-    def _again(self) -> _Everywhere:
-        return _Everywhere(self._name, self._sync)
-
-
-def region(name: str, *, sync: Sync | None = None) -> _Everywhere:
+def region(name: str, *, sync: Sync | None = None) -> Region:
     """Mark a region, with `with` or as a decorator, for whatever is recording this process.
 
     If nothing is, this does nothing. Regions nest, repeat and work from any thread. `sync` overrides the profile's.
     """
-    return _Everywhere(check_name(name), None if sync is None else check_sync(sync))
-
-
-def check_name(name: object) -> str:
-    if not isinstance(name, str) or not name or name == WHOLE_RUN:
-        raise UsageError(f'A region needs a name, as in region("forward"). {name!r:.80} cannot be one.')
-    return name
+    return Region(recorders, name, sync)
 
 
 def check_sync(sync: Any) -> Sync:

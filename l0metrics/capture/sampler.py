@@ -54,9 +54,8 @@ class Sampler:
             raise self.failure
         stalls = any(isinstance(channel, StallChannel) for channel in self._channels)
         self._log.now_ns = self._read_stalls if stalls else self._clock.now_ns
-        interval_ns = min([self._clock.checkpoint_ns, *(channel.buffered_ns // 4 for channel in self._channels)])
-        tick = partial(self._tick, unsaved_ns=self._clock.checkpoint_ns * 9 // 10)
-        self._stop_repeating = self._clock.repeat(max(interval_ns, _SHORTEST_INTERVAL_NS), tick)
+        tick = partial(self._tick, unsaved_ns=self._clock.checkpoint_ns // 2)
+        self._stop_repeating = self._clock.repeat(self._interval_ns, tick)
 
     def save(self) -> None:
         """Put everything so far into the file."""
@@ -72,6 +71,11 @@ class Sampler:
             self._guarded(self._conclude)
             with self._lock:
                 self._finished = True
+
+    def _interval_ns(self) -> int:
+        """Often enough for buffers to stay a quarter full. Each wake-up costs more than the data that it moves."""
+        wanted_ns = min([self._clock.checkpoint_ns, *(channel.buffered_ns // 4 for channel in self._channels)])
+        return max(wanted_ns, _SHORTEST_INTERVAL_NS)
 
     def _conclude(self, now_ns: int) -> None:
         known = [channel.saw_work for channel in self._channels if channel.saw_work is not None]

@@ -18,7 +18,7 @@ _WALL_AHEAD_NS = 1_750_000_000 * 10**9
 
 @dataclass(eq=False)
 class _Repeat:
-    interval_ns: int
+    interval_ns: Callable[[], int]
     action: Callable[[], object]
     due_ns: int
 
@@ -49,9 +49,9 @@ class VirtualClock(Clock):
         with self._lock():
             self._step(max(int(duration_ns), 0), {})
 
-    def repeat(self, interval_ns: int, action: Callable[[], object]) -> Callable[[], None]:
+    def repeat(self, interval_ns: Callable[[], int], action: Callable[[], object]) -> Callable[[], None]:
         """Have `play` call `action` at that interval, and before it returns."""
-        repeat = _Repeat(max(int(interval_ns), 1), action, self._time_ns + int(interval_ns))
+        repeat = _Repeat(interval_ns, action, self._time_ns + interval_ns())
 
         def stop() -> None:
             with self._lock():
@@ -70,7 +70,7 @@ class VirtualClock(Clock):
                 duration_ns -= step_ns
                 due = [repeat for repeat in self._repeats if repeat.due_ns <= self._time_ns or not duration_ns]
                 for repeat in due:
-                    repeat.due_ns = self._time_ns + repeat.interval_ns
+                    repeat.due_ns = self._time_ns + repeat.interval_ns()
             for repeat in due:
                 if repeat in self._repeats:
                     repeat.action()

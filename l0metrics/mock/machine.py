@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from l0metrics.abi import Api
+from l0metrics.abi.loader import no_loader
 from l0metrics.clock import Clock
-from l0metrics.errors import UnsupportedError
 from l0metrics.handles.machine import Machine
 from l0metrics.host import BusGpu, Host
 from l0metrics.mock.clock import VirtualClock
@@ -30,7 +30,7 @@ class MockMachine(Machine):
 
     def level_zero(self) -> Api:
         if "no_loader" in self.faults:
-            raise UnsupportedError("The Level Zero loader, libze_loader.so.1, is not installed (a simulated fault).")
+            raise no_loader("a simulated fault")
         return self.loader
 
     def host(self) -> Host:

@@ -46,6 +46,7 @@ class RealCase(pytest.Item):
         return self._case.reportinfo()
 
 
+@pytest.hookimpl(tryfirst=True)  # A worker finds a case by its id, whose parts follow the order of these hooks.
 def pytest_generate_tests(metafunc):
     if "rig" in metafunc.fixturenames:
         kinds = ["real"] if metafunc.definition.get_closest_marker("real_only") else ["mock", "real"]

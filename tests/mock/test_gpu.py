@@ -108,7 +108,7 @@ def test_a_stale_or_null_handle_is_an_error_and_no_crash():
 def test_only_run_fires_repeated_actions():
     gpu, times = MockGpu(), []
     clock, start = gpu._machine.clock, gpu.now_ns
-    stop = clock.repeat(10, lambda: times.append(gpu.now_ns - start))
+    stop = clock.repeat(lambda: 10, lambda: times.append(gpu.now_ns - start))
     gpu.run(25)
     clock.sleep(100)
     assert times == [10, 20, 25]

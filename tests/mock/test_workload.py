@@ -90,7 +90,7 @@ def test_noise_is_seeded_and_of_the_size_asked_for():
 def test_counters_and_timestamps_wrap_without_loss(model, seconds):
     gpu, tables = MockGpu(model), []
     with streaming(gpu, period_ns=SECOND) as streamer:
-        stop = gpu._machine.clock.repeat(100 * SECOND, lambda: tables.append(streamer.read_table()))
+        stop = gpu._machine.clock.repeat(lambda: 100 * SECOND, lambda: tables.append(streamer.read_table()))
         gpu.run(seconds * SECOND, active_percent=100, read_bytes=seconds * 64 * 10**9)
         gpu.run(SECOND, busy_percent=0)
         stop()
