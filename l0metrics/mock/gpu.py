@@ -11,6 +11,7 @@ from l0metrics.checks import whole_number
 from l0metrics.errors import UsageError
 from l0metrics.mock.clock import VirtualClock
 from l0metrics.mock.driver import FUNCTIONS
+from l0metrics.mock.driver.state import GENERATIONS
 from l0metrics.mock.machine import MockMachine
 from l0metrics.mock.models import MODELS, Model
 from l0metrics.mock.workload import Workload, check_number
@@ -42,12 +43,17 @@ class MockGpu:
     """A simulated machine with Intel GPUs and a clock of its own. Pass it as `backend=`.
 
     `model` is "bmg", "pvc" (two tiles), "dg2" or "tgl", or several, as in "bmg,bmg". `seed` decides the noise that
-    `run` adds on request, and `faults` is the first content of the attribute of that name.
+    `run` adds on request, and `faults` is the first content of the attribute of that name. `generation` is the
+    driver's: "open" answers as Intel's open driver 26.27 does, "A" and "C" have working tracers and calculation
+    operations in their older and their current shape, and "B" has a shape that no program should call.
     """
 
-    def __init__(self, model: str = "bmg", *, seed: int = 0, faults: Iterable[str] = ()) -> None:
+    def __init__(
+        self, model: str = "bmg", *, seed: int = 0, faults: Iterable[str] = (), generation: str = "open"
+    ) -> None:
         self._random = random.Random(whole_number("seed", seed, 0))
-        self._machine = MockMachine(_models(model), _Faults(), live=False)
+        generation = find_name("driver generation", generation, GENERATIONS)
+        self._machine = MockMachine(_models(model), _Faults(), live=False, generation=generation)
         self.faults = faults
 
     @classmethod
@@ -93,7 +99,7 @@ class MockGpu:
 
     def fail_next(self, function: str, result: str | int) -> None:
         """Make the next call of a C function do nothing and return `result`: a number, or a name like "DEVICE_LOST"."""
-        function = find_name("Level Zero function", function, FUNCTIONS)
+        function = find_name("Level Zero function", function, {known.name for known in FUNCTIONS.values()})
         if isinstance(result, str):
             codes = {_short(name): code for code, name in constants.RESULT_NAMES.items()}
             result = codes[find_name("result", _short(result), codes)]

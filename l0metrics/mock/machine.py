@@ -20,12 +20,12 @@ _RENDER_GROUP = 992
 class MockMachine(Machine):
     """A `live` one follows the host's clock and is always at work."""
 
-    def __init__(self, models: Sequence[Model], faults: set[str], *, live: bool) -> None:
+    def __init__(self, models: Sequence[Model], faults: set[str], *, live: bool, generation: str = "open") -> None:
         virtual = VirtualClock(lambda: self.lock, lambda now_ns, loads: self.hardware.advance(now_ns, loads))
         super().__init__(Clock() if live else virtual, simulated=True)
         self.faults = faults
         self.hardware: Hardware = Hardware(models, faults, self.clock.now_ns(), working=live)
-        self.driver = State(self.hardware, self.clock, self.lock)
+        self.driver = State(self.hardware, self.clock, self.lock, generation)
         self.loader = Loader(self.driver)
 
     def level_zero(self) -> Api:

@@ -73,13 +73,15 @@ def enable(state: State, device: Device) -> bool:
     return usable
 
 
-@c_function(looked_up=True)
+@c_function(looked_up=True, generations=("open", "B", "C"))
+@c_function(name="zetIntelDeviceEnableMetricsExp", exported=False, looked_up=True, generations=("A",))
 def zetDeviceEnableMetricsExp(state: State, device: CData) -> None:
     if not enable(state, state.find(Device, device)):
         raise Refusal(c.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE)
 
 
-@c_function(looked_up=True, releases=True)
+@c_function(looked_up=True, releases=True, generations=("open", "B", "C"))
+@c_function(name="zetIntelDeviceDisableMetricsExp", exported=False, looked_up=True, releases=True, generations=("A",))
 def zetDeviceDisableMetricsExp(state: State, handle: CData) -> None:
     device = state.find(Device, handle)
     if any(member.active for member in device.family):

@@ -10,35 +10,48 @@ from typing import NamedTuple, TypeVar
 
 from l0metrics.abi import Api, CData, ffi
 from l0metrics.abi import constants as c
-from l0metrics.mock.driver.state import Refusal, State
+from l0metrics.mock.driver.state import GENERATIONS, Refusal, State
 
 _Body = TypeVar("_Body", bound=Callable[..., int | None])
 
 
 class Function(NamedTuple):
+    name: str
     body: Callable[..., int | None]
     exported: bool
     looked_up: bool
     starts: bool
     releases: bool
     waits: bool
+    generations: Container[str]
 
 
 FUNCTIONS: dict[str, Function] = {}
+"""By the name of the declaration. Where generations share a name but not its parameters, A's ends in _A."""
 
 
 def c_function(
-    *, exported: bool = True, looked_up: bool = False, starts: bool = False, releases: bool = False, waits: bool = False
+    *,
+    exported: bool = True,
+    looked_up: bool = False,
+    starts: bool = False,
+    releases: bool = False,
+    waits: bool = False,
+    generations: Container[str] = GENERATIONS,
+    name: str | None = None,
 ) -> Callable[[_Body], _Body]:
     """Offer a function under its own name. It takes the State, then the C arguments, and returns None for success.
 
     The loader has it if it is `exported`, and the driver gives its address if it is `looked_up`. One that `starts`
     the driver works before initialisation, one that `releases` something works on a lost device, and one that
-    `waits` takes the lock itself.
+    `waits` takes the lock itself. Only drivers of these `generations` have it. `name` offers it under another name.
     """
 
     def register(body: _Body) -> _Body:
-        FUNCTIONS[body.__name__] = Function(body, exported, looked_up, starts, releases, waits)
+        declared = name or body.__name__
+        FUNCTIONS[declared] = Function(
+            declared.removesuffix("_A"), body, exported, looked_up, starts, releases, waits, generations
+        )
         return body
 
     return register
@@ -48,12 +61,15 @@ class Loader(Api):
     """The checked calls of one mock. An exception cannot cross C, so it waits here until the call is back."""
 
     def __init__(self, state: State) -> None:
-        super().__init__(lambda name: self._pointer(name) if name in FUNCTIONS and FUNCTIONS[name].exported else None)
+        offered = {declared: known for declared, known in FUNCTIONS.items() if state.generation in known.generations}
+        exported = {declared for declared, known in offered.items() if known.exported}
+        looked_up = {known.name: declared for declared, known in offered.items() if known.looked_up}
+        super().__init__(lambda name: self._pointer(name) if name in exported else None)
         self._state = state
         self._pointers: dict[str, CData] = {}
         self._failures: dict[str, deque[int]] = defaultdict(deque)
         self._escaped: dict[int, BaseException] = {}
-        state.entry_point = self._pointer
+        state.entry_point = lambda name: self._pointer(looked_up[name]) if name in looked_up else ffi.NULL
 
     def call(self, name: str, *args: object, allow: Container[int] = ()) -> int:
         try:
@@ -79,8 +95,8 @@ class Loader(Api):
     def _answer(self, name: str, args: tuple[CData, ...]) -> int:
         function, state = FUNCTIONS[name], self._state
         with nullcontext() if function.waits else state.lock:
-            if self._failures[name]:
-                return self._failures[name].popleft()
+            if failures := self._failures[function.name]:
+                return failures.popleft()
             if not function.starts and state.start_result != c.ZE_RESULT_SUCCESS:
                 return c.ZE_RESULT_ERROR_UNINITIALIZED
             if "device_lost" in state.faults and not function.starts and not function.releases:

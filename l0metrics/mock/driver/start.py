@@ -7,17 +7,24 @@ import os
 from l0metrics.abi import CData, ffi
 from l0metrics.abi import constants as c
 from l0metrics.mock.driver.groups import enable
-from l0metrics.mock.driver.loader import FUNCTIONS, c_function
-from l0metrics.mock.driver.state import Driver, Refusal, State, require, wanted
+from l0metrics.mock.driver.loader import c_function
+from l0metrics.mock.driver.state import GENERATIONS, Driver, Refusal, State, require, wanted
 
 _API_VERSION = 1 << 16 | 15
 _BUILD = 39122
-_EXTENSIONS = (
-    b"ZE_extension_device_ip_version",
-    b"ZE_extension_pci_properties",
-    b"ZE_intel_get_driver_version_string",
-    b"ZET_experimental_metrics_runtime_enable_disable",
-)
+_EXTENSIONS = {  # With the generations that list them.
+    b"ZE_extension_device_ip_version": GENERATIONS,
+    b"ZE_extension_pci_properties": GENERATIONS,
+    b"ZE_intel_get_driver_version_string": GENERATIONS,
+    b"ZET_experimental_metrics_runtime_enable_disable": ("open", "B", "C"),
+    b"ZET_intel_metric_calculate": ("A",),
+    b"ZET_intel_metric_calculation": ("open", "B", "C"),
+    b"ZET_intel_get_hw_buffer_size": ("open", "B", "C"),
+    b"ZET_intel_metric_scopes": ("open", "C"),
+    b"ZET_intel_metric_source_id": GENERATIONS,
+    b"ZET_intel_metric_tracer_decode_exp2": ("open", "C"),
+    b"ZET_intel_metric_tracer_export": ("open", "C"),
+}
 
 
 def _initialize(state: State, wants_gpus: bool) -> None:
@@ -88,7 +95,8 @@ def zeDriverGetApiVersion(state: State, driver: CData, version: CData) -> None:
 @c_function()
 def zeDriverGetExtensionProperties(state: State, driver: CData, count: CData, extensions: CData) -> None:
     state.find(Driver, driver)
-    for index, name in enumerate(wanted(_EXTENSIONS, count, extensions)):
+    names = [name for name, generations in _EXTENSIONS.items() if state.generation in generations]
+    for index, name in enumerate(wanted(names, count, extensions)):
         extensions[index] = {"name": name, "version": 1 << 16}
 
 
@@ -96,11 +104,9 @@ def zeDriverGetExtensionProperties(state: State, driver: CData, count: CData, ex
 def zeDriverGetExtensionFunctionAddress(state: State, driver: CData, name: CData, address: CData) -> None:
     state.find(Driver, driver)
     require(name, address)
-    text = ffi.string(name).decode(errors="replace")
-    if text not in FUNCTIONS or not FUNCTIONS[text].looked_up:
-        address[0] = ffi.NULL
+    address[0] = ffi.cast("void *", state.entry_point(ffi.string(name).decode(errors="replace")))
+    if not address[0]:
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
-    address[0] = ffi.cast("void *", state.entry_point(text))
 
 
 @c_function(exported=False, looked_up=True)

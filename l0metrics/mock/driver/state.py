@@ -17,6 +17,7 @@ from l0metrics.mock.models import Model
 
 OA_DOMAIN = 3
 STALL_DOMAIN = 100
+GENERATIONS = ("open", "A", "B", "C")
 
 _T = TypeVar("_T")
 
@@ -86,7 +87,8 @@ class Driver:
 class State:
     """Everything that the driver remembers in one process."""
 
-    def __init__(self, hardware: Hardware, clock: Clock, lock: AbstractContextManager[object]) -> None:
+    def __init__(self, hardware: Hardware, clock: Clock, lock: AbstractContextManager[object], generation: str) -> None:
+        self.generation = generation
         self.hardware = hardware
         self.faults = hardware.faults
         self.clock = clock
@@ -94,7 +96,7 @@ class State:
         self.start_result: int | None = None
         """What the first initialisation gave. Later ones repeat it."""
         self.entry_point: Callable[[str], CData] = lambda name: ffi.NULL
-        """The pointer to one of the driver's functions."""
+        """The pointer to one of the driver's functions, or NULL if a lookup does not find it."""
         self.devices = [Device(card) for card in hardware.cards]
         for device in self.devices:
             if device.model.tiles > 1:
