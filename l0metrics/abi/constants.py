@@ -125,6 +125,58 @@ ZET_VALUE_TYPE_UINT8 = 6
 ZET_VALUE_TYPE_UINT16 = 7
 ZET_METRIC_GROUP_CALCULATION_TYPE_METRIC_VALUES = 0
 ZET_METRIC_GROUP_CALCULATION_TYPE_MAX_METRIC_VALUES = 1
+ZEL_HANDLE_COMMAND_LIST = 4
+ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC = 0xE
+ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC = 0xF
+ZE_COMMAND_QUEUE_FLAG_IN_ORDER = 0x2
+ZE_COMMAND_QUEUE_MODE_DEFAULT = 0
+ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS = 1
+ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS = 2
+ZET_STRUCTURE_TYPE_METRIC_QUERY_POOL_DESC = 0x4
+ZET_METRIC_QUERY_POOL_TYPE_PERFORMANCE = 0
+ZET_METRIC_QUERY_POOL_TYPE_EXECUTION = 1
+ZET_STRUCTURE_TYPE_METRIC_TRACER_EXP_DESC = 0x10008
+ZET_STRUCTURE_TYPE_METRIC_GROUP_TYPE_EXP = 0x10006
+ZET_STRUCTURE_TYPE_METRIC_SOURCE_ID_EXP = 0x10009
+ZET_METRIC_GROUP_TYPE_EXP_FLAG_EXPORT_DMA_BUF = 0x1
+ZET_METRIC_GROUP_TYPE_EXP_FLAG_USER_CREATED = 0x2
+ZET_METRIC_GROUP_TYPE_EXP_FLAG_OTHER = 0x4
+ZET_METRIC_GROUP_TYPE_EXP_FLAG_MARKER = 0x8
+ZET_STRUCTURE_TYPE_METRIC_PROGRAMMABLE_EXP_PROPERTIES = 0x10003
+ZET_STRUCTURE_TYPE_METRIC_PROGRAMMABLE_PARAM_INFO_EXP = 0x10004
+ZET_STRUCTURE_TYPE_METRIC_PROGRAMMABLE_PARAM_VALUE_INFO_EXP = 0x10005
+ZET_METRIC_PROGRAMMABLE_PARAM_TYPE_EXP_DISAGGREGATION = 0
+ZET_METRIC_PROGRAMMABLE_PARAM_TYPE_EXP_LATENCY = 1
+ZET_METRIC_PROGRAMMABLE_PARAM_TYPE_EXP_NORMALIZATION_UTILIZATION = 2
+ZET_METRIC_PROGRAMMABLE_PARAM_TYPE_EXP_NORMALIZATION_AVERAGE = 3
+ZET_METRIC_PROGRAMMABLE_PARAM_TYPE_EXP_NORMALIZATION_RATE = 4
+ZET_METRIC_PROGRAMMABLE_PARAM_TYPE_EXP_NORMALIZATION_BYTES = 5
+ZET_METRIC_PROGRAMMABLE_PARAM_TYPE_EXP_GENERIC = 6
+ZET_VALUE_INFO_TYPE_EXP_UINT32 = 0
+ZET_VALUE_INFO_TYPE_EXP_UINT64 = 1
+ZET_VALUE_INFO_TYPE_EXP_FLOAT32 = 2
+ZET_VALUE_INFO_TYPE_EXP_FLOAT64 = 3
+ZET_VALUE_INFO_TYPE_EXP_BOOL8 = 4
+ZET_VALUE_INFO_TYPE_EXP_UINT8 = 5
+ZET_VALUE_INFO_TYPE_EXP_UINT16 = 6
+ZET_VALUE_INFO_TYPE_EXP_UINT64_RANGE = 7
+ZET_VALUE_INFO_TYPE_EXP_FLOAT64_RANGE = 8
+ZET_STRUCTURE_TYPE_INTEL_METRIC_SCOPE_PROPERTIES_EXP = 0x10006
+ZET_INTEL_STRUCTURE_TYPE_METRIC_HW_BUFFER_SIZE_EXP_DESC = 0x10007
+ZET_INTEL_STRUCTURE_TYPE_METRIC_GROUP_CALCULATION_EXP_PROPERTIES = 0x10008
+ZET_INTEL_STRUCTURE_TYPE_METRIC_CALCULATION_DESC_EXP = 0x10009
+ZET_INTEL_STRUCTURE_TYPE_METRIC_SOURCE_ID_EXP = 0x1000A
+ZET_INTEL_STRUCTURE_TYPE_METRIC_DECODED_BUFFER_PROPERTIES_EXP = 0x1000B
+ZET_INTEL_STRUCTURE_TYPE_METRIC_CALCULABLE_PROPERTIES_EXP = 0x1000C
+ZE_INTEL_RESULT_WARNING_TIME_PARAMS_IGNORED_EXP = 0x40000000
+ZE_INTEL_RESULT_WARNING_TIME_PARAMS_IGNORED_EXP_OLD = 0x40000001
+ZET_INTEL_METRIC_CALCULATION_EXP_RESULT_VALID = 0
+ZET_INTEL_METRIC_CALCULATION_EXP_RESULT_INVALID = 1
+ZET_INTEL_METRIC_EXPORT_FORMAT_RAW = 0
+ZET_INTEL_STRUCTURE_TYPE_METRIC_GROUP_CALCULATE_EXP_PROPERTIES = 0x10008
+ZET_INTEL_STRUCTURE_TYPE_METRIC_CALCULATE_DESC_EXP = 0x10009
+ZET_INTEL_METRIC_CALCULATE_EXP_RESULT_VALID = 0
+ZET_INTEL_METRIC_CALCULATE_EXP_RESULT_INVALID = 1
 
 RESULT_NAMES: dict[int, str] = {
     ZE_RESULT_SUCCESS: "ZE_RESULT_SUCCESS",
@@ -189,6 +241,8 @@ RESULT_NAMES: dict[int, str] = {
     ZE_RESULT_ERROR_GRAPH_UNJOINED_FORKS: "ZE_RESULT_ERROR_GRAPH_UNJOINED_FORKS",
     ZE_RESULT_ERROR_GRAPH_INTERNAL_EVENT: "ZE_RESULT_ERROR_GRAPH_INTERNAL_EVENT",
     ZE_RESULT_ERROR_UNKNOWN: "ZE_RESULT_ERROR_UNKNOWN",
+    ZE_INTEL_RESULT_WARNING_TIME_PARAMS_IGNORED_EXP: "ZE_INTEL_RESULT_WARNING_TIME_PARAMS_IGNORED_EXP",
+    ZE_INTEL_RESULT_WARNING_TIME_PARAMS_IGNORED_EXP_OLD: "ZE_INTEL_RESULT_WARNING_TIME_PARAMS_IGNORED_EXP_OLD",
 }
 
 STYPES: dict[str, int] = {
@@ -205,6 +259,24 @@ STYPES: dict[str, int] = {
     "zet_metric_global_timestamps_resolution_exp_t": ZET_STRUCTURE_TYPE_METRIC_GLOBAL_TIMESTAMPS_RESOLUTION_EXP,
     "zet_metric_properties_t": ZET_STRUCTURE_TYPE_METRIC_PROPERTIES,
     "zet_metric_streamer_desc_t": ZET_STRUCTURE_TYPE_METRIC_STREAMER_DESC,
+    "ze_command_queue_desc_t": ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
+    "ze_command_list_desc_t": ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
+    "zet_metric_query_pool_desc_t": ZET_STRUCTURE_TYPE_METRIC_QUERY_POOL_DESC,
+    "zet_metric_tracer_exp_desc_t": ZET_STRUCTURE_TYPE_METRIC_TRACER_EXP_DESC,
+    "zet_metric_group_type_exp_t": ZET_STRUCTURE_TYPE_METRIC_GROUP_TYPE_EXP,
+    "zet_metric_source_id_exp_t": ZET_STRUCTURE_TYPE_METRIC_SOURCE_ID_EXP,
+    "zet_metric_programmable_exp_properties_t": ZET_STRUCTURE_TYPE_METRIC_PROGRAMMABLE_EXP_PROPERTIES,
+    "zet_metric_programmable_param_info_exp_t": ZET_STRUCTURE_TYPE_METRIC_PROGRAMMABLE_PARAM_INFO_EXP,
+    "zet_metric_programmable_param_value_info_exp_t": ZET_STRUCTURE_TYPE_METRIC_PROGRAMMABLE_PARAM_VALUE_INFO_EXP,
+    "zet_intel_metric_source_id_exp_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_SOURCE_ID_EXP,
+    "zet_intel_metric_group_calculation_properties_exp_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_GROUP_CALCULATION_EXP_PROPERTIES,
+    "zet_intel_metric_calculable_properties_exp_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_CALCULABLE_PROPERTIES_EXP,
+    "zet_intel_metric_hw_buffer_size_exp_desc_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_HW_BUFFER_SIZE_EXP_DESC,
+    "zet_intel_metric_scope_properties_exp_t": ZET_STRUCTURE_TYPE_INTEL_METRIC_SCOPE_PROPERTIES_EXP,
+    "zet_intel_metric_calculation_exp_desc_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_CALCULATION_DESC_EXP,
+    "zet_intel_metric_decoded_buffer_exp_properties_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_DECODED_BUFFER_PROPERTIES_EXP,
+    "zet_intel_metric_group_calculate_properties_exp_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_GROUP_CALCULATE_EXP_PROPERTIES,
+    "zet_intel_metric_calculate_exp_desc_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_CALCULATE_DESC_EXP,
 }
 
 FUNCTIONS: tuple[str, ...] = (
@@ -249,4 +321,78 @@ FUNCTIONS: tuple[str, ...] = (
     "zetMetricGroupCalculateMetricValues",
     "zetMetricGroupCalculateMultipleMetricValuesExp",
     "zetMetricGroupGetExportDataExp",
+    "zeCommandListCreate",
+    "zeCommandListCreateImmediate",
+    "zeCommandListClose",
+    "zeCommandListReset",
+    "zeCommandListDestroy",
+    "zeCommandListAppendBarrier",
+    "zeCommandListHostSynchronize",
+    "zeCommandQueueCreate",
+    "zeCommandQueueDestroy",
+    "zeCommandQueueExecuteCommandLists",
+    "zeCommandQueueSynchronize",
+    "zetCommandListAppendMetricStreamerMarker",
+    "zetCommandListAppendMarkerExp",
+    "zetMetricQueryPoolCreate",
+    "zetMetricQueryPoolDestroy",
+    "zetMetricQueryCreate",
+    "zetMetricQueryDestroy",
+    "zetMetricQueryReset",
+    "zetMetricQueryGetData",
+    "zetCommandListAppendMetricQueryBegin",
+    "zetCommandListAppendMetricQueryEnd",
+    "zetCommandListAppendMetricMemoryBarrier",
+    "zetMetricTracerCreateExp",
+    "zetMetricTracerDestroyExp",
+    "zetMetricTracerEnableExp",
+    "zetMetricTracerDisableExp",
+    "zetMetricTracerReadDataExp",
+    "zetMetricDecoderCreateExp",
+    "zetMetricDecoderDestroyExp",
+    "zetMetricDecoderGetDecodableMetricsExp",
+    "zetMetricTracerDecodeExp",
+    "zetDeviceGetConcurrentMetricGroupsExp",
+    "zetMetricProgrammableGetExp",
+    "zetMetricProgrammableGetPropertiesExp",
+    "zetMetricProgrammableGetParamInfoExp",
+    "zetMetricProgrammableGetParamValueInfoExp",
+    "zetMetricCreateFromProgrammableExp",
+    "zetMetricCreateFromProgrammableExp2",
+    "zetMetricDestroyExp",
+    "zetDeviceCreateMetricGroupsFromMetricsExp",
+    "zetMetricGroupCreateExp",
+    "zetMetricGroupAddMetricExp",
+    "zetMetricGroupRemoveMetricExp",
+    "zetMetricGroupCloseExp",
+    "zetMetricGroupDestroyExp",
+    "zetIntelMetricScopesGetExp",
+    "zetIntelMetricScopeGetPropertiesExp",
+    "zetIntelMetricSupportedScopesGetExp",
+    "zetIntelMetricCalculationOperationCreateExp",
+    "zetIntelMetricCalculationOperationDestroyExp",
+    "zetIntelMetricCalculationOperationGetReportFormatExp",
+    "zetIntelMetricCalculationOperationGetExcludedMetricsExp",
+    "zetIntelMetricCalculateValuesExp",
+    "zetIntelMetricTracerDecodeExp2",
+    "zetIntelMetricTracerDecodeCalculateValuesExp",
+    "zetIntelMetricTracerDecodeToBinaryBufferExp",
+    "zetIntelMetricTracerExportExp",
+    "zetIntelCommandListAppendMarkerExp",
+    "zetIntelMetricTracerCreateExp",
+    "zetIntelMetricTracerDestroyExp",
+    "zetIntelMetricTracerEnableExp",
+    "zetIntelMetricTracerDisableExp",
+    "zetIntelMetricTracerReadDataExp",
+    "zetIntelMetricDecoderCreateExp",
+    "zetIntelMetricDecoderDestroyExp",
+    "zetIntelMetricDecoderGetDecodableMetricsExp",
+    "zetIntelMetricTracerDecodeExp",
+    "zetIntelMetricCalculateOperationCreateExp",
+    "zetIntelMetricCalculateOperationDestroyExp",
+    "zetIntelMetricCalculateGetReportFormatExp",
+    "zetIntelMetricCalculateValuesExp_A",
+    "zetIntelMetricCalculateMultipleValuesExp",
+    "zetIntelMetricDecodeCalculateMultipleValuesExp",
+    "zetIntelMetricDecodeToBinaryBufferExp",
 )

@@ -32,6 +32,22 @@ template <class T> using plain = std::conditional_t<std::is_enum_v<T> && sizeof(
 ALIAS = re.compile(r"^typedef ([^{;]+?) ?(\w+);", re.MULTILINE)
 RECORD = re.compile(r"^typedef (struct|union) (\{.*?^\}) (\w+);", re.MULTILINE | re.DOTALL)
 
+WITHDRAWN = re.compile(r"^// Withdrawn.*", re.MULTILINE | re.DOTALL)
+OUR_OWN_NAMES = {"ZE_INTEL_RESULT_WARNING_TIME_PARAMS_IGNORED_EXP_OLD"}
+
+
+def withdrawn_declarations():
+    """What today's headers no longer have."""
+    intel, generation_a = (
+        (generate.NATIVE / "include" / name).read_text(encoding="utf-8") for name in ("intel.h", "intel_generation_a.h")
+    )
+    return WITHDRAWN.search(intel)[0] + generation_a
+
+
+def todays_assertions(text):
+    absent = OUR_OWN_NAMES | set(assertions(withdrawn_declarations()))
+    return [check for name, check in assertions(text).items() if name not in absent]
+
 
 def assertions(text):
     """C++ for each declared name. Our text is compiled beside Intel's, so the type names in it mean Intel's types."""
@@ -41,7 +57,7 @@ def assertions(text):
     for ours, name in ALIAS.findall(text):
         checks[name] = f"SAME(plain<{name}>, plain<{ours}>);"
     for returns, name, parameters in generate.FUNCTION.findall(text):
-        checks[name] = f"SAME(decltype(&{name}), {returns} (*)({parameters}));"
+        checks[name] = f"SAME(decltype(&{name.removesuffix('_A')}), {returns} (*)({parameters}));"
     for keyword, body, name in RECORD.findall(text):
         lines = [
             f"{keyword} our_{name} {body};",
@@ -57,15 +73,15 @@ def assertions(text):
     return checks
 
 
-def compiler_errors(text, folder):
+def compiler_errors(checks, folder, *searched_first):
     (folder / "level_zero").symlink_to(INTEL_HEADERS)  # Alone: beside them lie the headers of another C library.
-    source = PRELUDE + "\n".join(assertions(text).values())
+    source = PRELUDE + "\n".join(checks)
     command = [
         require_tool("g++"),
         "-std=c++20",
         "-fsyntax-only",
         "-w",
-        f"-I{folder}",
+        *(f"-I{path}" for path in (*searched_first, folder)),
         f"-I{INTEL_HEADERS}",
         "-xc++",
         "-",
@@ -78,7 +94,23 @@ def test_every_declaration_agrees_with_intels_headers(tmp_path):
     types = {name for name in ffi.list_types()[0] if not name.endswith("_fn")}
     numbers = {name for name, value in vars(constants).items() if isinstance(value, int)}
     assert set(assertions(text)) == types | numbers | set(constants.FUNCTIONS)
-    assert compiler_errors(text, tmp_path) == ""
+    assert compiler_errors(todays_assertions(text), tmp_path) == ""
+
+
+def test_withdrawn_declarations_agree_with_generation_as_headers(tmp_path):
+    if not (folder := os.environ.get("L0METRICS_GENERATION_A_HEADERS")):
+        pytest.skip("L0METRICS_GENERATION_A_HEADERS does not name the level_zero/include of compute-runtime 25.18")
+    tree = tmp_path / "tree"  # These headers include each other by their path in the source tree.
+    (tree / "level_zero").mkdir(parents=True)
+    (tree / "level_zero/include").symlink_to(Path(folder).resolve())
+    shared = generate.declarations()
+    checks = assertions(withdrawn_declarations())
+    for name in ("zet_intel_metric_source_id_exp_t", "zet_intel_metric_decoded_buffer_exp_properties_t"):
+        checks[name] = assertions(shared)[name]
+    # The status of a result has another type name in generation A.
+    renamed = assertions(shared.replace("calculation_result_status", "calculate_result_status"))
+    checks["result"] = renamed["zet_intel_metric_result_exp_t"]
+    assert compiler_errors(checks.values(), tmp_path, folder, tree) == ""
 
 
 def test_wrong_declarations_are_caught(tmp_path, monkeypatch):
@@ -90,4 +122,4 @@ def test_wrong_declarations_are_caught(tmp_path, monkeypatch):
         ("uint64_t timeout_ns", "uint32_t timeout_ns"),
     ]:
         text = text.replace(right, wrong)
-    assert compiler_errors(text, tmp_path).count("static assertion failed") == 4
+    assert compiler_errors(todays_assertions(text), tmp_path).count("static assertion failed") == 4
