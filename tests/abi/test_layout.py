@@ -15,6 +15,7 @@ pytestmark = pytest.mark.intel
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 INTEL_HEADERS = CACHE / "l0metrics-intel-stack/root/usr/include/level_zero"
+GENERATION_A_HEADERS = os.environ.get("L0METRICS_GENERATION_A_HEADERS")
 
 PRELUDE = """
 #include <cstddef>
@@ -98,7 +99,7 @@ def test_every_declaration_agrees_with_intels_headers(tmp_path):
 
 
 def test_withdrawn_declarations_agree_with_generation_as_headers(tmp_path):
-    if not (folder := os.environ.get("L0METRICS_GENERATION_A_HEADERS")):
+    if not (folder := GENERATION_A_HEADERS):
         pytest.skip("L0METRICS_GENERATION_A_HEADERS does not name the level_zero/include of compute-runtime 25.18")
     tree = tmp_path / "tree"  # These headers include each other by their path in the source tree.
     (tree / "level_zero").mkdir(parents=True)
@@ -119,7 +120,7 @@ def test_wrong_declarations_are_caught(tmp_path, monkeypatch):
     for right, wrong in [
         ("typedef uint8_t ze_bool_t", "typedef uint32_t ze_bool_t"),
         ("int32_t genVersion", "uint32_t genVersion"),
-        ("uint64_t timeout_ns", "uint32_t timeout_ns"),
+        ("event, uint64_t timeout_ns", "event, uint32_t timeout_ns"),
     ]:
         text = text.replace(right, wrong)
     assert compiler_errors(todays_assertions(text), tmp_path).count("static assertion failed") == 4
