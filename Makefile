@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench intel generate
+.PHONY: demo test lint bench intel pti generate
 
 # Profile an example: on an Intel GPU if there is one, else on the mock.
 demo: .venv/installed
@@ -23,6 +23,9 @@ bench: .venv/installed
 intel: .venv/installed
 	native/xe-sim/setup .venv
 
+# Add Intel's PTI library (130 MB), which a test of native/bridge uses as a client.
+pti: .venv/pti/installed
+
 # Rewrite the generated modules of l0metrics/abi from native/include.
 generate: .venv/installed
 	$(BIN)/python native/generate.py
@@ -36,4 +39,8 @@ $(BIN)/python:
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
+
+.venv/pti/installed: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --ignore-installed --prefix $(@D) intel-pti==1.2.0 intel-cmplr-lib-rt
 	@touch $@

@@ -13,7 +13,7 @@ from build import STACK_LIBRARIES, build, compiler_flags
 def main() -> None:
     parser = argparse.ArgumentParser(prog="native/bridge/run", description=__doc__)
     parser.add_argument("--gpu", default="bmg", help="the mock's model or models, as for MockGpu (default: bmg)")
-    parser.add_argument("--generation", help="of the driver's zetIntel functions, as for MockGpu")
+    parser.add_argument("--generation", default="open", help="of the driver, as for MockGpu (default: open)")
     parser.add_argument("--flags", action="store_true", help="print the flags that compile a program, and stop")
     parser.add_argument("--driver", action="store_true", help="print the path for ZE_ENABLE_ALT_DRIVERS, and stop")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="PROGRAM ...")
@@ -34,7 +34,7 @@ def main() -> None:
     if program is None:
         parser.error(f"there is no program {command[0]}")
     os.environ["L0METRICS_BRIDGE_GPU"] = options.gpu
-    os.environ["L0METRICS_BRIDGE_GENERATION"] = options.generation or ""
+    os.environ["L0METRICS_BRIDGE_GENERATION"] = options.generation
     try:
         import serve  # noqa: F401  Refuses a wrong option here, where the program would only see no GPU.
     except l0.Error as error:

@@ -4,7 +4,10 @@ import os
 import traceback
 
 from l0metrics.abi import address_of as address_of_pointer
-from l0metrics.mock import MockGpu
+from l0metrics.mock.driver.state import GENERATIONS
+from l0metrics.mock.gpu import _models
+from l0metrics.mock.machine import MockMachine
+from l0metrics.text import find_name
 
 _BUS_OFFSET = 0x80
 
@@ -16,8 +19,8 @@ class _Printed(dict):
         traceback.print_exception(error)
 
 
-_options = {"generation": generation} if (generation := os.environ.get("L0METRICS_BRIDGE_GENERATION")) else {}
-_machine = MockGpu._live(os.environ.get("L0METRICS_BRIDGE_GPU", "bmg"), **_options)._machine
+_generation = find_name("driver generation", os.environ.get("L0METRICS_BRIDGE_GENERATION", "open"), GENERATIONS)
+_machine = MockMachine(_models(os.environ.get("L0METRICS_BRIDGE_GPU", "bmg")), set(), live=True, generation=_generation)
 _machine.loader._escaped = _Printed()
 for card in _machine.hardware.cards:
     # Keeps its PCI address and UUID apart from those of a GPU that another driver serves.

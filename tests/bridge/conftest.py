@@ -43,11 +43,11 @@ def two_drivers(intel, both_driver_libraries):
     The loader wraps the mock's handles, and with `wrap_intel` those of Intel's driver too.
     """
 
-    def run(code_or_argv, *, gpu="pvc", generation=None, wrap_intel=False, env=None, **options):
+    def run(code_or_argv, *, gpu="pvc", generation="open", wrap_intel=False, env=None, **options):
         environment = {
             "ZE_ENABLE_ALT_DRIVERS": both_driver_libraries,
             "L0METRICS_BRIDGE_GPU": gpu,
-            "L0METRICS_BRIDGE_GENERATION": generation or "",
+            "L0METRICS_BRIDGE_GENERATION": generation,
         }
         if wrap_intel:
             environment |= {"ZE_ENABLE_LOADER_INTERCEPT": "1", "ZE_ENABLE_LOADER_DRIVER_DDI_PATH": "0"}
