@@ -4,8 +4,19 @@ Each module holds the functions of one topic, under their C names. Where the rea
 return an error.
 """
 
-from l0metrics.mock.driver import calculation, devices, events, groups, start, streamers
+from l0metrics.mock.driver import calculation, devices, events, groups, operations, start, streamers
 from l0metrics.mock.driver.loader import FUNCTIONS, Loader
 from l0metrics.mock.driver.state import State
 
-__all__ = ["FUNCTIONS", "Loader", "State", "calculation", "devices", "events", "groups", "start", "streamers"]
+__all__ = [
+    "FUNCTIONS",
+    "Loader",
+    "State",
+    "calculation",
+    "devices",
+    "events",
+    "groups",
+    "operations",
+    "start",
+    "streamers",
+]

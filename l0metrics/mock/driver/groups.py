@@ -39,6 +39,14 @@ def metric_set_of(group: Group) -> MetricSet:
     return _metric_set(group.device.model.key, group.name, group.sampling)
 
 
+def is_calculable(state: State, column: Column) -> bool:
+    """Information items describe one report and do not add up. The open driver says yes to all the same."""
+    definition = metric_set_of(column.group)._definition
+    if definition is None or state.generation == "open":
+        return True
+    return not definition.items(column.group.sampling)[column.position].information
+
+
 def definition_of(model_key: str, name: str) -> SetDefinition | None:
     """None for EU stall sampling, which has no equations."""
     return None if name == stall.GROUP_NAME else oa_set(model_key, name).definition
@@ -114,6 +122,8 @@ def zetMetricGroupGetProperties(state: State, handle: CData, properties: CData) 
     if timer := chained(properties, "zet_metric_global_timestamps_resolution_exp_t"):
         timer.timerResolution = model.timer_hz if stalls else model.oa_timer_hz
         timer.timestampValidBits = model.timer_bits if stalls else model.oa_timer_bits
+    elif calculation := chained(properties, "zet_intel_metric_group_calculation_properties_exp_t"):
+        calculation.isTimeFilterSupported = not stalls
     elif properties.pNext:
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
 
@@ -140,6 +150,8 @@ def zetMetricGetProperties(state: State, handle: CData, properties: CData) -> No
         "resultType": VALUE_TYPES[metric.value_type],
         "resultUnits": metric.unit.encode() or b"(null)",
     }
+    if calculable := chained(properties, "zet_intel_metric_calculable_properties_exp_t"):
+        calculable.isCalculable = is_calculable(state, Column(group, position))
 
 
 @c_function(releases=True)

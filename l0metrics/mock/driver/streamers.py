@@ -11,7 +11,7 @@ from l0metrics.mock.catalog.sets import oa_set
 from l0metrics.mock.driver.devices import Context
 from l0metrics.mock.driver.events import Event
 from l0metrics.mock.driver.loader import c_function
-from l0metrics.mock.driver.state import OA_DOMAIN, Device, Group, Refusal, Resource, State, require
+from l0metrics.mock.driver.state import OA_DOMAIN, Device, Group, Refusal, Resource, State, chained, require
 from l0metrics.mock.streams import NS_PER_SECOND, OaStream, StallStream, Stream
 
 _SMALLEST_OA_BUFFER = 128 << 10
@@ -46,6 +46,16 @@ def zetMetricStreamerOpen(
     event = state.find(Event, notification) if notification else None
     require(desc, streamer)
     streamer[0] = ffi.NULL
+    check_can_stream(state, device, group)
+    state.catch_up()
+    streams = start_streams(state, group, desc, notifies=event is not None)
+    if event:
+        enough = desc.notifyEveryNReports
+        event.condition = lambda: any(stream.waiting >= enough for stream in streams)
+    streamer[0] = state.handle(Streamer(group, streams, event))
+
+
+def check_can_stream(state: State, device: Device, group: Group) -> None:
     if any(group.domain in tile.streams for tile in device.tiles):
         raise Refusal(c.ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE)
     if group.sampling != "time":
@@ -53,19 +63,32 @@ def zetMetricStreamerOpen(
     if device.active.get(group.domain) is not group:
         raise Refusal(c.ZE_RESULT_NOT_READY)
 
-    state.catch_up()
-    streams = (_open_oa if group.domain == OA_DOMAIN else _open_stall)(state, group, desc)
-    for tile, stream in zip(device.tiles, streams, strict=True):
+
+def start_streams(state: State, group: Group, desc: CData, *, notifies: bool) -> list[Stream]:
+    """Start sampling on each tile, and write what was granted to the streamer's descriptor."""
+    buffer = chained(desc, "zet_intel_metric_hw_buffer_size_exp_desc_t")
+    tiles = group.device.tiles
+    if group.domain == OA_DOMAIN:
+        streams = _open_oa(state, group, desc, buffer.sizeInBytes // len(tiles) if buffer and not notifies else None)
+    else:
+        streams = _open_stall(state, group, desc)
+    if buffer:
+        size = streams[0].capacity * streams[0].report_size
+        # An OA buffer's size is a power of two, which whole reports need not fill.
+        buffer.sizeInBytes = len(tiles) * (2 * _power_of_two_below(size - 1) if group.domain == OA_DOMAIN else size)
+    for tile, stream in zip(tiles, streams, strict=True):
         tile.streams[group.domain] = stream
     for part in group.parts or [group]:
         part.last_report = b""
-    if event:
-        enough = desc.notifyEveryNReports
-        event.condition = lambda: any(stream.waiting >= enough for stream in streams)
-    streamer[0] = state.handle(Streamer(group, streams, event))
+    return streams
 
 
-def _open_oa(state: State, group: Group, desc: CData) -> list[Stream]:
+def stop_streams(group: Group) -> None:
+    for tile in group.device.tiles:
+        del tile.streams[group.domain]
+
+
+def _open_oa(state: State, group: Group, desc: CData, buffer_size: int | None) -> list[Stream]:
     if not state.faults.isdisjoint(("paranoid", "oa_busy")):
         raise Refusal(c.ZE_RESULT_ERROR_UNKNOWN)
     model = group.device.model
@@ -74,12 +97,15 @@ def _open_oa(state: State, group: Group, desc: CData) -> list[Stream]:
     if tick_ns <= desc.samplingPeriod < 2 * tick_ns:
         raise Refusal(c.ZE_RESULT_ERROR_UNKNOWN)  # One tick: the real library passes an exponent of -1 on.
     period_ticks = _power_of_two_below(max(desc.samplingPeriod // tick_ns, 2))
-    asked = 2 * desc.notifyEveryNReports * chosen.report.size % 2**32
+    reports = 2 * desc.notifyEveryNReports if buffer_size is None else buffer_size // chosen.report.size
+    asked = reports * chosen.report.size % 2**32
     size = _power_of_two_below(min(max(asked, _SMALLEST_OA_BUFFER), _LARGEST_OA_BUFFER))
     if "fixed_oa_buffer" in state.faults:
         size = _FIXED_OA_BUFFER
     capacity = size // chosen.report.size
-    desc.samplingPeriod, desc.notifyEveryNReports = period_ticks * tick_ns, capacity // 2
+    desc.samplingPeriod = period_ticks * tick_ns
+    if buffer_size is None:
+        desc.notifyEveryNReports = capacity // 2
     return [OaStream(model, chosen, capacity, period_ticks, state.hardware.time_ns) for _ in group.device.tiles]
 
 
@@ -151,8 +177,7 @@ def _read_stall(streamer: Streamer, room: int) -> tuple[bytes, bool]:
 @c_function(releases=True)
 def zetMetricStreamerClose(state: State, handle: CData) -> None:
     streamer = state.find(Streamer, handle)
-    for tile in streamer.group.device.tiles:
-        del tile.streams[streamer.group.domain]
+    stop_streams(streamer.group)
     if streamer.event:
         streamer.event.condition = None
     state.destroy(streamer)

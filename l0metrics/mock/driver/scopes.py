@@ -1,0 +1,46 @@
+"""Metric scopes: the parts of a device for which results can be had."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from l0metrics.abi import CData
+from l0metrics.mock.driver.devices import Context
+from l0metrics.mock.driver.groups import Column
+from l0metrics.mock.driver.loader import c_function
+from l0metrics.mock.driver.state import Device, State, require
+
+current_call = c_function(exported=False, looked_up=True, generations=("open", "C"))
+
+
+class Scope(NamedTuple):
+    """A tile, counted from the device's first. So every sub-device calls its own scope number 0."""
+
+    device: Device
+    number: int
+
+
+def scopes_of(device: Device) -> list[Scope]:
+    return [Scope(device, number) for number in range(len(device.tiles))]
+
+
+@current_call
+def zetIntelMetricScopesGetExp(state: State, context: CData, device: CData, count: CData, scopes: CData) -> None:
+    state.find(Context, context)
+    state.list_handles(scopes_of(state.find(Device, device)), count, scopes)
+
+
+@current_call
+def zetIntelMetricScopeGetPropertiesExp(state: State, scope: CData, properties: CData) -> None:
+    number = state.find(Scope, scope).number
+    require(properties)
+    properties[0] = {
+        "iD": number,
+        "name": b"COMPUTE_TILE_%d" % number,
+        "description": b"Metrics results for tile %d" % number,
+    }
+
+
+@current_call
+def zetIntelMetricSupportedScopesGetExp(state: State, metric: CData, count: CData, scopes: CData) -> None:
+    state.list_handles(scopes_of(state.find(Column, metric).group.device), count, scopes)
