@@ -85,3 +85,15 @@ def test_a_wrong_command_is_refused_with_its_cause(bridge, arguments, cause):
     done = bridge(*arguments)
     assert done.returncode == 2
     assert cause in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("generation", "offered"), [("A", True), ("C", False)])
+def test_the_generation_decides_which_functions_can_be_looked_up(bridge, generation, offered):
+    code = """if True:
+        import ctypes
+        loader, count, driver = ctypes.CDLL("libze_loader.so.1"), ctypes.c_uint32(1), ctypes.c_void_p()
+        assert loader.zeInit(0) == loader.zeDriverGet(ctypes.byref(count), ctypes.byref(driver)) == 0
+        name, address = b"zetIntelMetricCalculateOperationCreateExp", ctypes.c_void_p()
+        print(loader.zeDriverGetExtensionFunctionAddress(driver, name, ctypes.byref(address)) == 0)
+    """
+    assert output_of(bridge("--generation", generation, sys.executable, "-c", code)) == f"{offered}\n"
