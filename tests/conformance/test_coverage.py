@@ -9,14 +9,12 @@ import pytest
 
 # These are about calls that native/include does not declare yet.
 NOT_BOUND = [
-    "*.tracer",
-    "*operation_*",
+    "stall.wrong_operation_*",
     "*.query_*",
     "oa.wrong_pool_destroy_twice",
     "*.marker_*",
     "*.programmable",
     "*.concurrent_groups",
-    "*.hw_buffer_size",
 ]
 
 

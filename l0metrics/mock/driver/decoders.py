@@ -46,7 +46,7 @@ class Reports(NamedTuple):
     @property
     def paired(self) -> Array:
         """Whether each report after the first is of the same run as the one before it."""
-        return np.diff(self.runs) == 0
+        return np.logical_not(np.diff(self.runs))
 
 
 @dataclass(eq=False)

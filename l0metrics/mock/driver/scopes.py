@@ -14,7 +14,7 @@ current_call = c_function(exported=False, looked_up=True, generations=("open", "
 
 
 class Scope(NamedTuple):
-    """A tile, counted from the device's first. So every sub-device calls its own scope number 0."""
+    """A tile, counted from the device's first. A sub-device's scope has number 0, but its tile's name."""
 
     device: Device
     number: int
@@ -32,12 +32,13 @@ def zetIntelMetricScopesGetExp(state: State, context: CData, device: CData, coun
 
 @current_call
 def zetIntelMetricScopeGetPropertiesExp(state: State, scope: CData, properties: CData) -> None:
-    number = state.find(Scope, scope).number
+    device, number = state.find(Scope, scope)
+    tile = device.tile_index or number
     require(properties)
     properties[0] = {
         "iD": number,
-        "name": b"COMPUTE_TILE_%d" % number,
-        "description": b"Metrics results for tile %d" % number,
+        "name": b"COMPUTE_TILE_%d" % tile,
+        "description": b"Metrics results for tile %d" % tile,
     }
 
 
