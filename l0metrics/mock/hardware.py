@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from l0metrics.gpu import INTEL_VENDOR_ID
 from l0metrics.mock.models import Model
-from l0metrics.mock.streams import NS_PER_SECOND, Stream
+from l0metrics.mock.streams import NS_PER_SECOND, Stream, Tally
 from l0metrics.mock.workload import Load, idle, steady
 
 _UPTIME_NS = 1000 * NS_PER_SECOND
@@ -20,6 +20,8 @@ class Tile:
     """What it does when it is given nothing else."""
     streams: dict[int, Stream] = field(default_factory=dict)
     """The open streams, by domain."""
+    tallies: dict[object, dict[int, Tally]] = field(default_factory=dict)
+    """For each query pool, the queries that have begun, by slot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +62,12 @@ class Hardware:
         losing = "overflow" in self.faults
         for card in self.cards:
             for tile in card.tiles:
+                load = loads.get(tile, tile.background)
                 for stream in tuple(tile.streams.values()):  # A finalizer may close one meanwhile.
-                    stream.advance(start_ns, self.time_ns, loads.get(tile, tile.background), losing)
+                    stream.advance(start_ns, self.time_ns, load, losing)
+                for pool in tuple(tile.tallies.values()):
+                    for tally in pool.values():
+                        tally.advance(self.time_ns - start_ns, load)
 
     def ticks(self, model: Model) -> int:
         """A card's global timestamp."""

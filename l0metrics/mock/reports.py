@@ -8,7 +8,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-_BY_TIMER = 1 << 19
+_REASON_SHIFT = 19
+_BY_TIMER = 1
 
 
 class WideReport:
@@ -19,16 +20,21 @@ class WideReport:
     context = "dw@16"
     frequency = "dw@4"
 
+    _BY_MARKER = 64
+
     def bits(self, counter: int) -> int:
         return 64
 
     def read(self, counter: int) -> str:
         return f"qw@{24 + 8 * counter}"
 
-    def pack(self, ticks: NDArray[np.uint64], counters: NDArray[np.uint64], frequency_mhz: int) -> bytes:
+    def pack(
+        self, ticks: NDArray[np.uint64], counters: NDArray[np.uint64], frequency_mhz: int, marker: int | None = None
+    ) -> bytes:
         words = np.zeros((len(ticks), self.size // 8), "<u8")
-        words[:, 0] = _BY_TIMER | frequency_mhz << 32
+        words[:, 0] = (_BY_TIMER if marker is None else self._BY_MARKER) << _REASON_SHIFT | frequency_mhz << 32
         words[:, 1] = ticks
+        words[:, 2] = marker or 0
         words[:, 3 : 3 + counters.shape[1]] = counters
         return words.tobytes()
 
@@ -41,6 +47,7 @@ class NarrowReport:
     context = "dw@8"
     frequency = "bm@0,0,16"
 
+    _BY_MARKER = 4
     _SHORT_COUNTERS = (12, 192)
     _LOW_WORDS = 16
     _HIGH_BYTES = 160
@@ -54,11 +61,14 @@ class NarrowReport:
         index = counter - len(self._SHORT_COUNTERS)
         return f"rd40@{self._LOW_WORDS + 4 * index}:{self._HIGH_BYTES + index}"
 
-    def pack(self, ticks: NDArray[np.uint64], counters: NDArray[np.uint64], frequency_mhz: int) -> bytes:
+    def pack(
+        self, ticks: NDArray[np.uint64], counters: NDArray[np.uint64], frequency_mhz: int, marker: int | None = None
+    ) -> bytes:
         # Assigning to a narrower array keeps the low bits, which is the wrap.
         words = np.zeros((len(ticks), self.size // 4), "<u4")
-        words[:, 0] = _BY_TIMER | frequency_mhz
+        words[:, 0] = (_BY_TIMER if marker is None else self._BY_MARKER) << _REASON_SHIFT | frequency_mhz
         words[:, 1] = ticks
+        words[:, 2] = marker or 0
         for counter, offset in enumerate(self._SHORT_COUNTERS):
             words[:, offset // 4] = counters[:, counter]
         long = counters[:, len(self._SHORT_COUNTERS) :]

@@ -12,7 +12,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from l0metrics.mock.catalog.sets import OaSet
+from l0metrics.decode.platforms import PLATFORMS
+from l0metrics.mock.catalog.sets import OaSet, pack_query
 from l0metrics.mock.models import Model
 from l0metrics.mock.workload import Load
 
@@ -57,12 +58,15 @@ class Stream(ABC):
         return (time_ns * self._timer_hz // NS_PER_SECOND - self._start_ticks) // self._period_ticks
 
     def _write(self, count: int, make: Maker, losing: bool) -> None:
+        self._keep(count, make, losing)
+        self._written += count
+
+    def _keep(self, count: int, make: Maker, losing: bool) -> None:
         kept = 0 if losing else min(count, self.capacity - self.waiting)
         if kept:
             self._unread.append((self._written + 1, self._written + 1 + kept, make))
         self.waiting += kept
         self.overflowed |= kept < count
-        self._written += count
 
 
 class OaStream(Stream):
@@ -75,12 +79,20 @@ class OaStream(Stream):
         # narrow counters wrap. The fractions start at a half, which rounds every reading to the nearest count.
         self._whole = np.full(len(oa_set.signals), 2**40 - 2**24, np.uint64)
         self._fraction = np.full(len(oa_set.signals), 0.5)
+        self._frequency_mhz = round(model.frequency_mhz)
+
+    def mark(self, now_ns: int, value: int, losing: bool) -> None:
+        """Write a report out of turn."""
+        ticks = np.array([now_ns * self._timer_hz // NS_PER_SECOND], np.uint64)
+        report = self._set.report.pack(ticks, self._whole[None], self._frequency_mhz, value)
+        self._keep(1, lambda first, stop: report, losing)
 
     def advance(self, start_ns: int, end_ns: int, load: Load, losing: bool) -> None:
         rates = load.rates[self._set.signals] / self._set.divisors
         whole, fraction = self._whole, self._fraction
         self._fraction, counted = np.modf(fraction + rates * float(end_ns - start_ns))
         self._whole = whole + counted.astype(np.uint64)
+        self._frequency_mhz = round(load.frequency_mhz)
 
         def make(first: int, stop: int) -> bytes:
             first_ticks = self._start_ticks + first * self._period_ticks
@@ -92,6 +104,27 @@ class OaStream(Stream):
             return self._set.report.pack(ticks, counters, round(load.frequency_mhz))
 
         self._write(self._periods_until(end_ns) - self._written, make, losing)
+
+
+class Tally:
+    """What the OA counters have counted since a query began."""
+
+    def __init__(self, model: Model, oa_set: OaSet, start_ns: int) -> None:
+        self._model = model
+        self._set = oa_set
+        self._start_ns = start_ns
+        self._counts = np.full(len(oa_set.signals), 0.5)
+        self._frequency_mhz = model.frequency_mhz
+
+    def advance(self, duration_ns: int, load: Load) -> None:
+        self._counts += load.rates[self._set.signals] / self._set.divisors * float(duration_ns)
+        self._frequency_mhz = load.frequency_mhz
+
+    def report(self, end_ns: int, number: int) -> bytes:
+        begin, end = (time_ns * self._model.oa_timer_hz // NS_PER_SECOND for time_ns in (self._start_ns, end_ns))
+        wrapped = begin % 2**self._model.oa_timer_bits
+        report = pack_query(end - begin, wrapped, round(self._frequency_mhz), number, self._counts.astype(np.uint64))
+        return report.ljust(PLATFORMS[self._model.key].query_report_size, b"\0")
 
 
 class StallStream(Stream):

@@ -40,6 +40,9 @@ _QUERY_FLAGS = """
 # A query report has 64-bit fields: these, then the differences of the counters.
 _QUERY_TICKS, _QUERY_BEGIN, _QUERY_MHZ, _QUERY_ID, _QUERY_COUNT, _QUERY_STATUS, _QUERY_COUNTERS = range(0, 56, 8)
 
+# A metric that a caller made from a programmable one, with the name that it was given.
+MadeRecipe = tuple[str, Recipe]
+
 
 class Counter(NamedTuple):
     """Counts one in every `divisor` of a signal."""
@@ -58,25 +61,32 @@ class OaSet:
 
 
 @functools.cache
-def oa_set(model_key: str, name: str) -> OaSet:
+def oa_set(model_key: str, name: str, made: tuple[MadeRecipe, ...] | None = None) -> OaSet:
+    """A group of the catalog, or one of the metrics that a caller `made`."""
     model = MODELS[model_key]
-    names = f"{FIRST_METRICS} {GROUPS[model.key][name]}".split()[1:]
-    sums = {metric: _counted(RECIPES[metric].terms, model) for metric in names}
+    names = f"{FIRST_METRICS} {GROUPS[model.key][name] if made is None else 'ResultUncertainty'}".split()[1:]
+    recipes = [*((metric, RECIPES[metric]) for metric in names), *(made or ())]
+    sums = {recipe: _counted(recipe.terms, model) for _, recipe in recipes}
     used = (counter for terms in sums.values() for counter, _ in terms)
     counters = list(dict.fromkeys([*map(Counter, TILE_SIGNALS), *used]))
     report = WideReport() if model.xe2 else NarrowReport()
 
-    def item(metric: str) -> Item:
-        terms = [(counters.index(counter), factor) for counter, factor in sums[metric]]
-        return _metric(metric, RECIPES[metric], terms, report)
+    def item(metric: str, recipe: Recipe) -> Item:
+        terms = [(counters.index(counter), factor) for counter, factor in sums[recipe]]
+        return _metric(metric, recipe, terms, report)
 
-    metrics = (_gpu_time(report), *map(item, names))
+    metrics = (_gpu_time(report), *(item(*named) for named in recipes))
     return OaSet(
         SetDefinition(name, name, _symbols(model), metrics, _information(report)),
         report,
         np.array([SIGNALS.index(counter.signal) for counter in counters]),
         np.array([counter.divisor for counter in counters], float),
     )
+
+
+def pack_query(ticks: int, begin_ticks: int, frequency_mhz: int, number: int, counts: NDArray[np.uint64]) -> bytes:
+    """The used part of a query report, with no status flag set."""
+    return np.array([ticks, begin_ticks, frequency_mhz, number, 1, 0, *counts], "<u8").tobytes()
 
 
 def _terms(text: str, divisor: int = 1, factor: int = 1) -> Iterator[tuple[str, int, int]]:

@@ -4,7 +4,18 @@ Each module holds the functions of one topic, under their C names. Where the rea
 return an error.
 """
 
-from l0metrics.mock.driver import calculation, devices, events, groups, operations, start, streamers
+from l0metrics.mock.driver import (
+    calculation,
+    commands,
+    devices,
+    events,
+    groups,
+    operations,
+    programmables,
+    queries,
+    start,
+    streamers,
+)
 from l0metrics.mock.driver.loader import FUNCTIONS, Loader
 from l0metrics.mock.driver.state import State
 
@@ -13,10 +24,13 @@ __all__ = [
     "Loader",
     "State",
     "calculation",
+    "commands",
     "devices",
     "events",
     "groups",
     "operations",
+    "programmables",
+    "queries",
     "start",
     "streamers",
 ]

@@ -17,7 +17,8 @@ from l0metrics.decode.export import with_raw, write_export
 from l0metrics.decode.platforms import PLATFORMS
 from l0metrics.errors import DataError
 from l0metrics.metric import Sampling
-from l0metrics.mock.driver.groups import VALUE_TYPES, definition_of, metric_set_of
+from l0metrics.mock.catalog.sets import OaSet
+from l0metrics.mock.driver.groups import VALUE_TYPES, metric_set_of, oa_set_of
 from l0metrics.mock.driver.loader import c_function
 from l0metrics.mock.driver.state import STALL_DOMAIN, Group, Refusal, State, require
 
@@ -77,7 +78,8 @@ def zetMetricGroupGetExportDataExp(
 ) -> None:
     group = state.find(Group, handle)
     require(export_size)
-    empty = group.exported = group.exported or _empty_export(group.device.model.key, group.name, group.calculated_as)
+    chosen = None if group.domain == STALL_DOMAIN else oa_set_of(group)
+    empty = group.exported = group.exported or _empty_export(chosen, group.calculated_as)
     if export_size[0] == 0:
         export_size[0] = len(empty) + size
         return
@@ -89,8 +91,8 @@ def zetMetricGroupGetExportDataExp(
 
 
 @functools.cache
-def _empty_export(model_key: str, name: str, only: Sampling | None) -> bytes:
-    definition = definition_of(model_key, name)
+def _empty_export(chosen: OaSet | None, only: Sampling | None) -> bytes:
+    definition = chosen.definition if chosen else None
     if definition and only:
         definition = replace(definition, information=tuple(item for item in definition.items(only) if item.information))
     return write_export(definition)

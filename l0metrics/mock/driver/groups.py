@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from l0metrics.abi import CData
 from l0metrics.abi import constants as c
 from l0metrics.decode import MetricSet, stall
-from l0metrics.decode.equations import SetDefinition
-from l0metrics.metric import Sampling
+from l0metrics.decode.equations import describe
+from l0metrics.metric import Metric, Sampling
 from l0metrics.mock.catalog.groups import GROUPS
-from l0metrics.mock.catalog.sets import oa_set
+from l0metrics.mock.catalog.sets import MadeRecipe, OaSet, oa_set
 from l0metrics.mock.driver.devices import Context
 from l0metrics.mock.driver.loader import c_function
-from l0metrics.mock.driver.state import OA_DOMAIN, STALL_DOMAIN, Device, Group, Refusal, State, chained, require
+from l0metrics.mock.driver.state import (
+    OA_DOMAIN,
+    STALL_DOMAIN,
+    Device,
+    Group,
+    Refusal,
+    Resource,
+    State,
+    chained,
+    require,
+)
 
 VALUE_TYPES = {
     "uint32": c.ZET_VALUE_TYPE_UINT32,
@@ -22,6 +34,7 @@ VALUE_TYPES = {
     "float32": c.ZET_VALUE_TYPE_FLOAT32,
     "bool": c.ZET_VALUE_TYPE_BOOL8,
 }
+SOURCE_IDS = {OA_DOMAIN: 1, STALL_DOMAIN: 2}
 _SAMPLING_TYPES: dict[Sampling, int] = {
     "time": c.ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_TIME_BASED,
     "event": c.ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_EVENT_BASED,
@@ -35,8 +48,56 @@ class Column(NamedTuple):
     position: int
 
 
+@dataclass(eq=False)
+class MadeMetric(Resource):
+    """A metric made from a programmable one."""
+
+    kind = "metric"
+    device: Device
+    recipe: MadeRecipe
+    groups: set[Group] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class MadeGroup(Group, Resource):
+    """A group of made metrics."""
+
+    kind = "metric group"
+    description: str = ""
+    metrics: list[MadeMetric] = field(default_factory=list)
+    recipes: tuple[MadeRecipe, ...] = ()
+    """Those of its metrics when it was last closed."""
+    closed: bool = False
+
+    def set_metrics(self, metrics: list[MadeMetric]) -> None:
+        for metric in self.metrics:
+            metric.groups.remove(self)
+        for metric in metrics:
+            metric.groups.add(self)
+        self.closed &= metrics == self.metrics
+        self.metrics = metrics
+
+    def close(self) -> None:
+        for part in (self, *self.parts):
+            assert isinstance(part, MadeGroup)
+            part.metrics, part.recipes = self.metrics, tuple(metric.recipe for metric in self.metrics)
+            part.closed, part.last_report, part.exported = True, b"", b""
+
+
+def oa_set_of(group: Group) -> OaSet:
+    return oa_set(group.device.model.key, group.name, group.recipes if isinstance(group, MadeGroup) else None)
+
+
 def metric_set_of(group: Group) -> MetricSet:
-    return _metric_set(group.device.model.key, group.name, group.sampling)
+    chosen = oa_set_of(group) if group.domain == OA_DOMAIN else None
+    return _metric_set(group.device.model.key, chosen, group.sampling)
+
+
+def find_metric(state: State, handle: CData) -> Column | MadeMetric:
+    try:
+        return state.find(Column, handle)
+    except Refusal:
+        return state.find(MadeMetric, handle)
 
 
 def is_calculable(state: State, column: Column) -> bool:
@@ -47,14 +108,10 @@ def is_calculable(state: State, column: Column) -> bool:
     return not definition.items(column.group.sampling)[column.position].information
 
 
-def definition_of(model_key: str, name: str) -> SetDefinition | None:
-    """None for EU stall sampling, which has no equations."""
-    return None if name == stall.GROUP_NAME else oa_set(model_key, name).definition
-
-
 @functools.cache
-def _metric_set(model_key: str, name: str, sampling: Sampling) -> MetricSet:
-    return MetricSet(definition_of(model_key, name), sampling, platform=model_key)
+def _metric_set(model_key: str, chosen: OaSet | None, sampling: Sampling) -> MetricSet:
+    """EU stall sampling has no OA set."""
+    return MetricSet(chosen.definition if chosen else None, sampling, platform=model_key)
 
 
 def _discover(state: State, device: Device) -> list[Group]:
@@ -110,22 +167,64 @@ def zetMetricGroupGet(state: State, device: CData, count: CData, handles: CData)
 def zetMetricGroupGetProperties(state: State, handle: CData, properties: CData) -> None:
     group = state.find(Group, handle)
     require(properties)
-    model, stalls = group.device.model, group.domain == STALL_DOMAIN
+    stalls = group.domain == STALL_DOMAIN
+    description = group.description if isinstance(group, MadeGroup) else group.name
     properties[0] = {
         "stype": c.ZET_STRUCTURE_TYPE_METRIC_GROUP_PROPERTIES,
         "name": group.name.encode(),
-        "description": b"EU stall sampling" if stalls else group.name.encode(),
+        "description": b"EU stall sampling" if stalls else description.encode(),
         "samplingType": _SAMPLING_TYPES[group.sampling],
         "domain": group.domain,
         "metricCount": len(metric_set_of(group).metrics),
     }
-    if timer := chained(properties, "zet_metric_global_timestamps_resolution_exp_t"):
-        timer.timerResolution = model.timer_hz if stalls else model.oa_timer_hz
-        timer.timestampValidBits = model.timer_bits if stalls else model.oa_timer_bits
-    elif calculation := chained(properties, "zet_intel_metric_group_calculation_properties_exp_t"):
-        calculation.isTimeFilterSupported = not stalls
-    elif properties.pNext:
+    links = [(link, fields) for ctype, fields in _extensions(group).items() if (link := chained(properties, ctype))]
+    if properties.pNext and not links:
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+    for link, fields in links:
+        link[0] = fields
+
+
+def _extensions(group: Group) -> dict[str, dict[str, int]]:
+    """The structs that can be chained to a group's properties. Driver 26.27 knows only Intel's one for the source."""
+    model, stalls = group.device.model, group.domain == STALL_DOMAIN
+    kind = c.ZET_METRIC_GROUP_TYPE_EXP_FLAG_OTHER
+    if isinstance(group, MadeGroup):
+        kind |= c.ZET_METRIC_GROUP_TYPE_EXP_FLAG_USER_CREATED
+    elif group.sampling == "time" and not stalls:
+        kind |= c.ZET_METRIC_GROUP_TYPE_EXP_FLAG_MARKER
+    return {
+        "zet_metric_global_timestamps_resolution_exp_t": {
+            "timerResolution": model.timer_hz if stalls else model.oa_timer_hz,
+            "timestampValidBits": model.timer_bits if stalls else model.oa_timer_bits,
+        },
+        "zet_metric_group_type_exp_t": {"type": kind},
+        "zet_intel_metric_source_id_exp_t": {"sourceId": SOURCE_IDS[group.domain]},
+        "zet_intel_metric_group_calculation_properties_exp_t": {
+            "isTimeFilterSupported": group.sampling == "time" and not stalls
+        },
+    }
+
+
+@c_function()
+def zetDeviceGetConcurrentMetricGroupsExp(
+    state: State, handle: CData, count: int, handles: CData, sizes: CData, set_count: CData
+) -> None:
+    device = state.find(Device, handle)
+    require(handles, set_count)
+    groups = [state.find(Group, handles[index]) for index in range(count)]
+    if any(group.device is not device for group in groups):
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+    by_source = ([group for group in groups if group.domain == domain] for domain in SOURCE_IDS)
+    sets = [[group for group in row if group] for row in itertools.zip_longest(*by_source)]
+    if set_count[0] == 0:
+        set_count[0] = len(sets)
+        return
+    if set_count[0] != len(sets):
+        set_count[0] = 0
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+    require(sizes)
+    sizes[0 : len(sets)] = [len(members) for members in sets]
+    handles[0:count] = [state.handle(group) for members in sets for group in members]
 
 
 @c_function()
@@ -137,11 +236,11 @@ def zetMetricGet(state: State, handle: CData, count: CData, metrics: CData) -> N
 
 @c_function()
 def zetMetricGetProperties(state: State, handle: CData, properties: CData) -> None:
-    group, position = state.find(Column, handle)
+    target = find_metric(state, handle)
     require(properties)
-    metric = metric_set_of(group).metrics[position]
+    metric, stalls = described(target), isinstance(target, Column) and target.group.domain == STALL_DOMAIN
     properties[0] = {
-        "stype": c.ZET_STRUCTURE_TYPE_METRIC_PROPERTIES if group.domain == STALL_DOMAIN else 0,
+        "stype": c.ZET_STRUCTURE_TYPE_METRIC_PROPERTIES if stalls else 0,
         "name": metric.name.encode(),
         "description": metric.description.encode(),
         "component": metric.component.encode(),
@@ -151,7 +250,16 @@ def zetMetricGetProperties(state: State, handle: CData, properties: CData) -> No
         "resultUnits": metric.unit.encode() or b"(null)",
     }
     if calculable := chained(properties, "zet_intel_metric_calculable_properties_exp_t"):
-        calculable.isCalculable = is_calculable(state, Column(group, position))
+        calculable.isCalculable = isinstance(target, MadeMetric) or is_calculable(state, target)
+
+
+def described(target: Column | MadeMetric) -> Metric:
+    if isinstance(target, MadeMetric):
+        return describe(oa_set(target.device.model.key, "", (target.recipe,)).definition.metrics[-1])
+    metrics = metric_set_of(target.group).metrics
+    if target.position >= len(metrics):  # Its group has lost a metric since.
+        raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+    return metrics[target.position]
 
 
 @c_function(releases=True)
@@ -170,6 +278,8 @@ def zetContextActivateMetricGroups(state: State, context: CData, handle: CData, 
     for member in device.family:
         member.active = {}
     for group in groups:
+        if isinstance(group, MadeGroup) and not group.closed:
+            continue  # That shows only when a streamer opens.
         for part in (group, *group.parts):
             part.device.active[part.domain] = part
 

@@ -56,6 +56,10 @@ class Device:
         return self.card.tiles if self.tile_index is None else [self.card.tiles[self.tile_index]]
 
     @property
+    def has_oa(self) -> bool:
+        return any(group.domain == OA_DOMAIN for group in self.groups or ())
+
+    @property
     def family(self) -> list[Device]:
         """Itself and its sub-devices."""
         return [self, *self.sub_devices]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from l0metrics.abi import CData, ffi
 from l0metrics.abi import constants as c
 from l0metrics.decode.frames import join_oa, join_stall
-from l0metrics.mock.catalog.sets import oa_set
 from l0metrics.mock.driver.devices import Context
 from l0metrics.mock.driver.events import Event
+from l0metrics.mock.driver.groups import oa_set_of
 from l0metrics.mock.driver.loader import c_function
 from l0metrics.mock.driver.state import OA_DOMAIN, Device, Group, Refusal, Resource, State, chained, require
 from l0metrics.mock.streams import NS_PER_SECOND, OaStream, StallStream, Stream
@@ -58,6 +58,8 @@ def zetMetricStreamerOpen(
 def check_can_stream(state: State, device: Device, group: Group) -> None:
     if any(group.domain in tile.streams for tile in device.tiles):
         raise Refusal(c.ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE)
+    if group.domain == OA_DOMAIN and any(tile.tallies for tile in device.tiles):
+        raise Refusal(c.ZE_RESULT_ERROR_NOT_AVAILABLE)  # A query pool has the counters.
     if group.sampling != "time":
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
     if device.active.get(group.domain) is not group:
@@ -92,7 +94,7 @@ def _open_oa(state: State, group: Group, desc: CData, buffer_size: int | None) -
     if not state.faults.isdisjoint(("paranoid", "oa_busy")):
         raise Refusal(c.ZE_RESULT_ERROR_UNKNOWN)
     model = group.device.model
-    chosen = oa_set(model.key, group.name)
+    chosen = oa_set_of(group)
     tick_ns = NS_PER_SECOND // model.oa_timer_hz
     if tick_ns <= desc.samplingPeriod < 2 * tick_ns:
         raise Refusal(c.ZE_RESULT_ERROR_UNKNOWN)  # One tick: the real library passes an exponent of -1 on.
