@@ -114,7 +114,7 @@ class Tally:
         self._set = oa_set
         self._start_ns = start_ns
         self._counts = np.full(len(oa_set.signals), 0.5)
-        self._frequency_mhz = model.frequency_mhz
+        self._frequency_mhz: float = model.frequency_mhz
 
     def advance(self, duration_ns: int, load: Load) -> None:
         self._counts += load.rates[self._set.signals] / self._set.divisors * float(duration_ns)

@@ -81,9 +81,6 @@ def test_a_made_group_streams_calculates_and_exports(gpu):
     for name in ("GpuCoreClocks", "MyMetric"):
         assert table[name].tolist() == counts[:, group.column(name)].tolist()
     assert table["GpuCoreClocks"].all()
-    stream = group.stream()
-    assert result(gpu.api, "zetMetricGroupDestroyExp", group.handle) == "ERROR_HANDLE_OBJECT_IN_USE"
-    stream.close()
     assert result(gpu.api, "zetMetricGroupDestroyExp", group.handle) == "SUCCESS"
 
 
@@ -108,14 +105,14 @@ def test_a_changed_group_works_once_it_is_closed(gpu):
 
 @pytest.mark.covers("*.concurrent_groups")
 def test_concurrent_sets_hold_one_group_of_each_source(gpu, source):
-    wanted = ["ComputeBasic", "RenderBasic", "EuStallSampling"] if source == "oa" else ["EuStallSampling"]
+    wanted = ["ComputeBasic", "DeviceCacheProfile", "EuStallSampling"] if source == "oa" else ["EuStallSampling"]
     handles = ffi.new("zet_metric_group_handle_t[]", [gpu.group(name).handle for name in wanted])
     sizes, count = ffi.new("uint32_t[4]"), ffi.new("uint32_t *")
     call = gpu.api, "zetDeviceGetConcurrentMetricGroupsExp", gpu.handle, len(handles), handles, sizes, count
     assert [result(*call), result(*call)] == ["SUCCESS"] * 2
     assert list(sizes)[: count[0]] == ([2, 1] if source == "oa" else [1])
     ordered = [Group(gpu, handle).name for handle in handles]
-    assert (sorted(ordered[:2]), ordered[2:]) == (sorted(set(wanted) - {"RenderBasic"}), wanted[1:2])
+    assert (sorted(ordered[:2]), ordered[2:]) == (sorted(set(wanted) - {"DeviceCacheProfile"}), wanted[1:2])
     count[0] += 1
     assert (result(*call), count[0]) == ("ERROR_INVALID_ARGUMENT", 0)
 

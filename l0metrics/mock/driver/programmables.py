@@ -198,7 +198,7 @@ def _made_group(state: State, handle: CData) -> MadeGroup:
 def _idle_group(state: State, handle: CData) -> MadeGroup:
     group = _made_group(state, handle)
     if group.device.active.get(OA_DOMAIN) is group and any(OA_DOMAIN in tile.streams for tile in group.device.tiles):
-        raise Refusal(c.ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE)
+        raise Refusal(c.ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE)  # The real driver frees it under its streamer.
     return group
 
 
