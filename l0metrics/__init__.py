@@ -28,10 +28,14 @@ if TYPE_CHECKING:
         UnsupportedError,
     )
     from l0metrics.formats.load import load
+    from l0metrics.handles.calculation import Calculation
+    from l0metrics.handles.commands import CommandList
     from l0metrics.handles.device import Device
     from l0metrics.handles.group import MetricGroup
+    from l0metrics.handles.queries import Query, QueryPool
     from l0metrics.handles.runtime import Runtime
     from l0metrics.handles.streamer import Streamer
+    from l0metrics.handles.tracer import Decoder, Tracer
     from l0metrics.metric import Metric
     from l0metrics.recording.recording import Recording
     from l0metrics.table import Table
@@ -52,10 +56,14 @@ _MODULES = {
         "UnsupportedError",
     ],
     "formats.load": ["load"],
+    "handles.calculation": ["Calculation"],
+    "handles.commands": ["CommandList"],
     "handles.device": ["Device"],
     "handles.group": ["MetricGroup"],
+    "handles.queries": ["Query", "QueryPool"],
     "handles.runtime": ["Runtime"],
     "handles.streamer": ["Streamer"],
+    "handles.tracer": ["Decoder", "Tracer"],
     "metric": ["Metric"],
     "recording.recording": ["Recording"],
     "table": ["Table"],
@@ -64,8 +72,11 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 __all__ = [
     "BusyError",
+    "Calculation",
     "ClosedError",
+    "CommandList",
     "DataError",
+    "Decoder",
     "Device",
     "DeviceLostError",
     "DriverError",
@@ -75,10 +86,13 @@ __all__ = [
     "NotFoundError",
     "PermissionDeniedError",
     "Profile",
+    "Query",
+    "QueryPool",
     "Recording",
     "Runtime",
     "Streamer",
     "Table",
+    "Tracer",
     "UnsupportedError",
     "load",
     "open",

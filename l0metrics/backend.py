@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from l0metrics import text
 from l0metrics.abi import Api
 from l0metrics.abi.loader import load_loader
 from l0metrics.clock import Clock
-from l0metrics.errors import DriverError, UnsupportedError, UsageError
+from l0metrics.errors import DriverError, UnsupportedError, UsageError, warn
 from l0metrics.handles.machine import Machine
 from l0metrics.handles.runtime import Runtime
 from l0metrics.host import Host, inspect_host
@@ -85,10 +84,9 @@ def connect(backend: str | MockGpu | None = None) -> Runtime:
     except DriverError:
         if name != "auto" or host.gpus:
             raise
-    warnings.warn(
+    warn(
         "This machine has no Intel GPU, so l0metrics uses its mock and all numbers are simulated. "
-        "Set L0METRICS_BACKEND=mock to say that you want this.",
-        stacklevel=3,
+        "Set L0METRICS_BACKEND=mock to say that you want this."
     )
     return connect("mock")
 

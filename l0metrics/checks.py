@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+from collections.abc import Iterable
+from itertools import islice
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 from l0metrics import text
 from l0metrics.errors import UsageError
 
 LONGEST_NS = 2**62
 SHORTEST_PERIOD_NS = 1_000
+USUAL_PERIOD_NS = 1_000_000
 # Before Xe2 the counters have 32 or 40 bits, and can wrap twice in a longer period without a trace.
 LONGEST_PERIOD_NS = 1_000_000_000
 
@@ -29,6 +34,28 @@ def period(period_ns: object) -> int:
     """A sampling period that every GPU can honour."""
     limits = f"{text.duration(SHORTEST_PERIOD_NS)} to {text.duration(LONGEST_PERIOD_NS)}"
     return whole_number(f"The sampling period in ns ({limits})", period_ns, SHORTEST_PERIOD_NS, LONGEST_PERIOD_NS)
+
+
+def several(value: Any, most: int = 100_000) -> list[Any]:
+    """The items of a list, or a single thing as a list of one."""
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        return [value]
+    if len(items := list(islice(value, most + 1))) > most:
+        raise UsageError(f"A list may have at most {most:,} items here.")
+    return items
+
+
+def address(name: str, pointer: Any) -> int:
+    """A handle's address, from an integer or a ctypes or cffi pointer."""
+    if isinstance(pointer, ctypes.c_void_p | ctypes._Pointer):
+        pointer = ctypes.cast(pointer, ctypes.c_void_p).value
+    elif type(pointer).__module__ == "_cffi_backend":
+        from _cffi_backend import FFI
+
+        pointer = int(FFI().cast("uintptr_t", pointer))
+    if not isinstance(pointer, int) or not 4096 <= pointer < 2**64:
+        raise UsageError(f"{name} must be a Level Zero handle, as an integer or a pointer, not {pointer!r:.80}.")
+    return pointer
 
 
 def path(value: object) -> Path:

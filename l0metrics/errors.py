@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable
 
 
@@ -57,6 +59,14 @@ class DeviceLostError(DriverError):
 
 class RecordedWarning(UserWarning):
     """A warning that the recording keeps too, so the commands print it with their results."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the user's code that called us, however deep we are."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("l0metrics", "contextlib"):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, level)
 
 
 def not_found(kind: str, name: object, known: Iterable[str], where: str = "") -> NotFoundError:

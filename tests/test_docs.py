@@ -8,6 +8,7 @@ import sysconfig
 
 import pytest
 
+from l0metrics.abi import constants
 from tests.conftest import REPO
 
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
@@ -38,3 +39,8 @@ def test_examples_run(example, tmp_path):
 def test_shell_blocks_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     run_on_the_mock(["sh", "-ec", "\n".join(blocks(page, "sh"))], tmp_path)
+
+
+def test_the_table_of_c_functions_is_complete():
+    listed = set(re.findall(r"`(ze\w+)`", (REPO / "docs/c-functions.md").read_text(encoding="utf-8")))
+    assert listed == {name.removesuffix("_A") for name in constants.FUNCTIONS}

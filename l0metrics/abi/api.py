@@ -24,6 +24,8 @@ _ERRORS: dict[int, tuple[type[DriverError], str]] = {
     constants.ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE: (BusyError, "Close whatever else uses these counters."),
     constants.ZE_RESULT_ERROR_NOT_AVAILABLE: (BusyError, "Something else uses these counters."),
     constants.ZE_RESULT_ERROR_UNSUPPORTED_FEATURE: (UnsupportedError, "This driver or loader lacks the feature."),
+    # The loader also gives this for a function that the driver left out of its tables.
+    constants.ZE_RESULT_ERROR_UNINITIALIZED: (UnsupportedError, "The driver lacks it, or metrics are not enabled."),
     constants.ZE_RESULT_ERROR_UNSUPPORTED_VERSION: (UnsupportedError, "The driver and the loader do not match."),
     constants.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE: (UnsupportedError, "The driver lacks something it needs."),
 }
@@ -73,11 +75,14 @@ class Api:
             self._functions[name] = self._export(name)
         return self._functions[name]
 
+    def require(self, name: str) -> CData:
+        if (function := self.find(name)) is None:
+            raise UnsupportedError(f"This Level Zero loader or driver has no {name}.", name)
+        return function
+
     def call(self, name: str, *args: object, allow: Container[int] = ()) -> int:
         """Call a function. Raise unless it succeeds or its result is in `allow`."""
-        function = self.find(name)
-        if function is None:
-            raise UnsupportedError(f"This Level Zero loader or driver has no {name}. Install a newer one.", name)
+        function = self.require(name)
         started = time.perf_counter_ns()
         result: int = function(*args)
         if self._traced:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from functools import cache
 
-from l0metrics.abi.api import Api, ffi
+from l0metrics.abi.api import Api, CData, ffi
 from l0metrics.errors import UnsupportedError
 
 LOADER = "ze_loader.dll" if sys.platform == "win32" else "libze_loader.so.1"
@@ -25,4 +25,11 @@ def load_loader() -> Api:
         library = ffi.dlopen(LOADER, getattr(ffi, "RTLD_NODELETE", 0))
     except OSError as error:
         raise no_loader(str(error).partition(": ")[2].partition(".  Additionally")[0]) from error
-    return Api(lambda name: getattr(library, name, None))
+
+    def export(name: str) -> CData | None:
+        try:
+            return getattr(library, name)
+        except ffi.error:
+            return None
+
+    return Api(export)

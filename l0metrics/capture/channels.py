@@ -63,7 +63,7 @@ class Channel(ABC):
     @property
     def buffered_ns(self) -> int:
         """How long the hardware buffer lasts."""
-        return self.streamer._streams[0].buffer_bytes // self._info.report_size * self.streamer.period_ns
+        return self.streamer.buffer_bytes // self._info.report_size * self.streamer.period_ns
 
     @abstractmethod
     def drain(self, now_ns: int) -> None: ...
@@ -117,7 +117,7 @@ class StallChannel(Channel):
     @property
     def buffered_ns(self) -> int:
         """Only work makes samples, so this goes by the highest rate so far. Before any, all cores may write at once."""
-        capacity = self.streamer._streams[0].buffer_bytes
+        capacity = self.streamer.buffer_bytes
         return int(capacity / self._bytes_per_ns) if self._bytes_per_ns else super().buffered_ns // _MOST_CORES
 
     def drain(self, now_ns: int) -> None:

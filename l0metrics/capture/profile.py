@@ -6,7 +6,6 @@ import atexit
 import os
 import platform
 import sys
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -18,7 +17,7 @@ from l0metrics.capture import regions
 from l0metrics.capture.regions import Region, RegionLog, Sync
 from l0metrics.capture.sampler import Sampler
 from l0metrics.capture.selection import Selection, What, select
-from l0metrics.errors import ClosedError, Error, RecordedWarning, UsageError
+from l0metrics.errors import ClosedError, Error, RecordedWarning, UsageError, warn
 from l0metrics.handles import torch_xpu
 from l0metrics.handles.device import Device
 from l0metrics.handles.group import MetricGroup
@@ -36,7 +35,7 @@ def profile(
     what: What = None,
     *,
     device: object = None,
-    period_ns: int = 1_000_000,
+    period_ns: int = checks.USUAL_PERIOD_NS,
     sync: Sync = "auto",
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -198,4 +197,4 @@ class Profile:
         assert self._sampler is not None
         new, self._warned = self._sampler.warnings[self._warned :], len(self._sampler.warnings)
         for warning in new:
-            warnings.warn(warning, RecordedWarning, stacklevel=4)
+            warn(warning, RecordedWarning)

@@ -75,7 +75,7 @@ class Catalog:
 
 def select(device: Device, what: What) -> Selection:
     if isinstance(what, MetricGroup):
-        return Selection((device.metric_group(what.name),))
+        return Selection((what if what.device is device else device.metric_group(what.name),))
     if what is None:
         if obstacle := device.metric_groups and device._source_obstacle(stalls=False):
             stalls = select(device, "stalls")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,17 @@ def split_oa(raw: Buffer) -> dict[int, memoryview]:
 def split_stall(raw: Buffer) -> dict[int, memoryview]:
     """Each tile's stall records, from any number of joined reads. Data without frames is tile 0's."""
     return _split(raw, _stall_frame)
+
+
+def whole_frames(data: memoryview, *, stalls: bool) -> int:
+    """How many bytes at the start of the data are complete frames."""
+    start = 0
+    with suppress(_Truncated):
+        while start < len(data):
+            _, size = (_stall_frame if stalls else _oa_frame)(data[start:], start)
+            _need(data[start:], size, start)
+            start += size
+    return start
 
 
 def join_oa(tiles: Sequence[Buffer]) -> bytes:
@@ -126,8 +138,12 @@ def _header(header: struct.Struct, magic: int, frame: memoryview, start: int) ->
     return fields
 
 
+class _Truncated(DataError):
+    """The rest of a frame may still come."""
+
+
 def _need(frame: memoryview, size: int, start: int) -> None:
     if size > len(frame):
-        raise DataError(
+        raise _Truncated(
             f"The raw data is truncated: the frame at byte {start} needs {size} bytes, but has {len(frame)}."
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 
@@ -17,7 +16,7 @@ from l0metrics.decode.graph import Graph, Node, needed_by
 from l0metrics.decode.plan import Plan
 from l0metrics.decode.platforms import BY_INDEX, PLATFORMS, Platform
 from l0metrics.decode.summable import Summable
-from l0metrics.errors import DataError, UsageError
+from l0metrics.errors import DataError, UsageError, warn
 from l0metrics.metric import Metric, Sampling
 from l0metrics.table import Column, Table, concatenate
 
@@ -103,6 +102,13 @@ class MetricSet:
     def __repr__(self) -> str:
         return f"<MetricSet {self.name!r}: {len(self.metrics)} metrics, {self.sampling}-based>"
 
+    def _evaluate_pieces(self, pieces: Sequence[Buffer], columns: Sequence[str]) -> dict[str, Column]:
+        """The rows of several pieces of bare data, each evaluated by itself. Stall counts are added up."""
+        if self._definition:
+            return self._calculate(pieces, self._select(columns, self._graph.values))[0]
+        table = self.evaluate(b"".join(pieces), columns)
+        return {name: table[name] for name in table}
+
     def _ticks(self, raw: Buffer) -> Column:
         """The timestamp of each of one tile's bare stream reports, as uint64 and not unwrapped."""
         reads = [node.read for node in needed_by(self._select(["GpuTime"], self._graph.values).values()) if node.read]
@@ -168,7 +174,7 @@ class MetricSet:
             if isinstance(node, Node):
                 nodes[name] = node
             elif columns is None:
-                warnings.warn(f"{name} of {self.name} is left out: {node}.", stacklevel=3)
+                warn(f"{name} of {self.name} is left out: {node}.")
             else:
                 raise DataError(f"Cannot calculate {name} of {self.name}: {node}.")
         return nodes

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
-from l0metrics import text
+from l0metrics import checks, text
 from l0metrics.decode import stall
-from l0metrics.errors import NotFoundError, UsageError
+from l0metrics.errors import NotFoundError, UnsupportedError, UsageError
 from l0metrics.gpu import FAMILIES_WITHOUT_STALL_SAMPLING, DeviceInfo
 from l0metrics.handles.activation import Activation, Activator
+from l0metrics.handles.calculation import Calculation, Scope
+from l0metrics.handles.commands import CommandList
+from l0metrics.handles.extensions import Extensions
 from l0metrics.handles.group import MetricGroup, Timestamps
 from l0metrics.handles.handle import Handle
+from l0metrics.handles.schedule import Schedule
+from l0metrics.handles.trace import Trace
+from l0metrics.handles.tracer import Tracer
 from l0metrics.host import Obstacle
-from l0metrics.metric import Sampling
+from l0metrics.metric import Metric, Sampling
 
 if TYPE_CHECKING:
     from l0metrics.handles.runtime import Runtime
@@ -71,6 +78,57 @@ class Device(Handle, ABC):
         with self._in_use():
             return Activation(self, groups)
 
+    def tracer(
+        self,
+        groups: Iterable[MetricGroup],
+        period_ns: int = checks.USUAL_PERIOD_NS,
+        *,
+        notify_bytes: int | None = None,
+        native: bool | None = None,
+    ) -> Tracer:
+        """A tracer of active groups, not yet enabled. With `notify_bytes`, `Tracer.wait` waits for that much data.
+
+        The driver does the work if it can, else our software. `native` insists on one of them.
+        """
+        if notify_bytes is not None:
+            notify_bytes = checks.whole_number("notify_bytes", notify_bytes, 1, 2**31)
+        with self._in_use():
+            return Tracer(self, groups, checks.period(period_ns), notify_bytes, native)
+
+    def calculation(
+        self,
+        inputs: Iterable[MetricGroup | Metric],
+        *,
+        windows: Iterable[tuple[int, int]] | None = None,
+        aggregation_ns: int | None = None,
+        scopes: Iterable[Scope] | None = None,
+        native: bool | None = None,
+    ) -> Calculation:
+        """An operation that calculates these groups and metrics from the raw data of the first one's group.
+
+        windows: `(start_ns, end_ns)` pairs since the first report, in order. Without them, all of the data.
+        aggregation_ns: gives a row for each such step of a window, instead of one row.
+        scopes: tile numbers, and "device" for all tiles together. Without them, each tile.
+        native: as for `tracer`.
+        """
+        with self._in_use():
+            return Calculation(self, inputs, Schedule(windows, aggregation_ns), scopes, native)
+
+    def command_list(self) -> CommandList:
+        """A command list of our own for markers and queries. It executes each command at once."""
+        with self._in_use():
+            return self._command_list(None, None)
+
+    @property
+    def api(self) -> Any:
+        """The raw layer of this device's driver. See `Runtime.api`."""
+        raise self._needs_level_zero("The raw layer")
+
+    @property
+    def context(self) -> int:
+        """The address of our Level Zero context, for the raw layer."""
+        raise self._needs_level_zero("A context")
+
     def timestamps(self) -> Timestamps:
         """The host's clock and the device's, read together."""
         with self._in_use():
@@ -110,6 +168,21 @@ class Device(Handle, ABC):
             "The kernel or the driver offers no EU stall sampling.",
             "It needs the xe kernel driver of Linux 6.15 and GPU driver 25.22, or later ones.",
         )
+
+    def _needs_level_zero(self, what: str) -> UnsupportedError:
+        return UnsupportedError(f'{what} needs backend="level-zero", and this runtime has "{self._runtime.backend}".')
+
+    def _extensions(self) -> Extensions:
+        return Extensions()
+
+    def _native_trace(self, groups: list[MetricGroup], notify_bytes: int | None) -> Trace:
+        raise self._needs_level_zero("A driver's tracer")
+
+    def _command_list(self, address: int | None, context: int | None) -> CommandList:
+        raise self._needs_level_zero("A command list")
+
+    def _wrap_group(self, address: int) -> MetricGroup:
+        raise self._needs_level_zero("A group made elsewhere")
 
     @abstractmethod
     def _list_groups(self) -> list[MetricGroup]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -16,7 +17,10 @@ from l0metrics.decode.export import with_raw
 from l0metrics.decode.platforms import PLATFORMS
 from l0metrics.errors import DataError, UnsupportedError, UsageError
 from l0metrics.handles.handle import Handle
-from l0metrics.handles.streamer import MOST_NOTIFY_REPORTS, Streamer, TileStream
+from l0metrics.handles.queries import MOST_QUERIES, QueryPool, QuerySlots
+from l0metrics.handles.schedule import Schedule
+from l0metrics.handles.streamer import MOST_BUFFER_BYTES, MOST_NOTIFY_REPORTS, Streamer, StreamRequest, TileStream
+from l0metrics.handles.tile_calculation import TileCalculation
 from l0metrics.handles.typed_values import VALUE_SIZE, Columns
 from l0metrics.metric import Metric, Sampling
 from l0metrics.table import Column, Table, concatenate
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     from l0metrics.handles.device import Device
 
 
+_XE2_MARKER_REASON, _EARLIER_MARKER_REASON = 64, 4
 _REPORTS_PER_CALL = 1024  # The libraries count bytes in 32 bits, and the driver copies its output twice.
 
 
@@ -59,6 +64,14 @@ class MetricGroup(Handle, ABC):
         self._address = address
         self._samples_stalls = name == stall.GROUP_NAME
 
+    @staticmethod
+    def from_address(device: Device, address: object) -> MetricGroup:
+        """Wrap a group that you built in the raw layer. It stays yours to destroy, after this is closed."""
+        if not hasattr(device, "_wrap_group"):
+            raise UsageError(f"Expected a Device, not {device!r}.")
+        with device._in_use():
+            return device._wrap_group(checks.address("address", address))
+
     @property
     def address(self) -> int:
         """The driver's handle."""
@@ -76,19 +89,32 @@ class MetricGroup(Handle, ABC):
         metrics = {metric.name: metric for metric in self.metrics}
         return metrics[text.find_name("metric", name, metrics, f" in {self.name}")]
 
-    def streamer(self, period_ns: int = 1_000_000, *, notify_every: int | None = None) -> Streamer:
+    def streamer(
+        self,
+        period_ns: int = checks.USUAL_PERIOD_NS,
+        *,
+        notify_every: int | None = None,
+        buffer_bytes: int | None = None,
+    ) -> Streamer:
         """Start sampling. The group must be active.
 
         With `notify_every`, `Streamer.wait` returns once about that many reports are waiting, and the hardware
-        buffer holds twice as many. Without it the buffer holds a few seconds.
+        buffer holds twice as many. Otherwise it has about `buffer_bytes`, or else holds a few seconds.
         """
         period_ns = checks.period(period_ns)
         if notify_every is not None:
             notify_every = checks.whole_number("notify_every", notify_every, 1, MOST_NOTIFY_REPORTS)
+        if buffer_bytes is not None:
+            buffer_bytes = checks.whole_number("buffer_bytes", buffer_bytes, 1, MOST_BUFFER_BYTES)
         if self.sampling != "time":
             raise UsageError(f'This {self.name} is event-based. Stream the one with sampling="time".')
         with self._in_use():
-            return Streamer(self, period_ns, notify_every)
+            return Streamer(self, StreamRequest(period_ns, notify_every, buffer_bytes))
+
+    def query_pool(self, size: int) -> QueryPool:
+        """Room for that many queries, for `CommandList.query`. The group must be event-based and active."""
+        with self._in_use():
+            return QueryPool(self, checks.whole_number("size", size, 1, MOST_QUERIES))
 
     def calculate(self, raw: frames.Buffer, *, max_values: bool = False) -> Table:
         """Turn raw data into values with Intel's own library. The same bytes always give the same rows.
@@ -101,6 +127,14 @@ class MetricGroup(Handle, ABC):
         with self._in_use():
             parts = zip(self._leaves, self._split(raw), strict=True)
             return self._stack([leaf._table(leaf._calculate(data, max_values)) for leaf, data in parts])
+
+    def markers(self, values: Table | frames.Buffer) -> Table:
+        """The rows of a stream, raw or calculated, that `CommandList.mark` caused, with their `StreamMarker`."""
+        table = values if isinstance(values, Table) else self.calculate(values)
+        # Elsewhere on Xe2 that column repeats the context's id.
+        reason = _XE2_MARKER_REASON if self.timestamps().valid_bits > 32 else _EARLIER_MARKER_REASON
+        marked: Column = (table["ReportReason"] & np.uint64(reason) != 0) & (table["StreamMarker"] != 0)
+        return table[marked]
 
     def export(self, raw: frames.Buffer = b"") -> bytes:
         """The raw data with the equations that decode it, in the driver's export format.
@@ -191,7 +225,7 @@ class MetricGroup(Handle, ABC):
         tile = np.repeat([leaf.device.info.tile or 0 for leaf in self._leaves], [len(table) for table in tables])
         return self._table({"tile": tile, **{name: rows[name] for name in rows}})
 
-    # A backend fills these in. All but the first are called on one tile's group only.
+    # A backend fills these in. All but the first and the last are called on one tile's group only.
 
     @abstractmethod
     def _list_metrics(self) -> list[Metric]: ...
@@ -211,4 +245,10 @@ class MetricGroup(Handle, ABC):
     def _timestamps(self) -> Timestamps: ...
 
     @abstractmethod
-    def _open_stream(self, period_ns: int, notify_every: int | None) -> TileStream: ...
+    def _open_stream(self, request: StreamRequest) -> TileStream: ...
+
+    def _native_calculation(self, names: list[str], schedule: Schedule, cleanup: ExitStack) -> TileCalculation:
+        raise self.device._needs_level_zero("A driver's calculation")
+
+    def _open_queries(self, size: int, context: int | None) -> QuerySlots:
+        raise self.device._needs_level_zero("A query")

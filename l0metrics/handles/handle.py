@@ -6,13 +6,15 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from l0metrics.errors import ClosedError, DeviceLostError, Error
+from l0metrics.errors import ClosedError, DeviceLostError, Error, UnsupportedError
 from l0metrics.handles.machine import Machine
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+Engine = TypeVar("Engine")
 
 
 class Lifetime:
@@ -52,6 +54,19 @@ class Lifetime:
 def _unless_device_lost(release: Callable[[], object]) -> None:
     with suppress(DeviceLostError):  # What a lost device held is gone already.
         release()
+
+
+def choose_native(
+    native: bool | None, in_driver: Callable[[], Engine], in_software: Callable[[], Engine]
+) -> tuple[Engine, bool]:
+    """The driver's way where it has one, else ours, and which it is. `native` insists on one of them."""
+    if native is None or native:
+        try:
+            return in_driver(), True
+        except UnsupportedError:
+            if native:
+                raise
+    return in_software(), False
 
 
 class Handle:

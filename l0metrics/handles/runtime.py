@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from l0metrics.errors import NotFoundError, UsageError
 from l0metrics.handles import torch_xpu
 from l0metrics.handles.device import Device
+from l0metrics.handles.extensions import Extensions
 from l0metrics.handles.handle import Handle
 
 if TYPE_CHECKING:
@@ -31,6 +32,21 @@ class Runtime(Handle):
         """The Intel GPUs, in the driver's order."""
         with self._in_use():
             return list(self._devices)
+
+    @property
+    def api(self) -> Any:
+        """The raw layer: every Level Zero function that we bind, under its C name, with its result checked.
+
+        `api.new("struct name")` fills in `stype`, and constants are attributes too. Handles may be ours, integers,
+        or cffi or ctypes pointers. A wrong argument here can crash the process.
+        """
+        return self.devices[0].api
+
+    @property
+    def extensions(self) -> Extensions:
+        """What the first device's driver offers."""
+        with self._in_use():
+            return self._devices[0]._extensions()
 
     def device(self, selector: object = None) -> Device:
         """One device: by index, `"0.1"` for a tile, PCI address, `torch.device` or `"xpu:0"`.

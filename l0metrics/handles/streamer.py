@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from l0metrics import checks
 from l0metrics.errors import BusyError, UsageError
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # The driver doubles this, multiplies it by the report size in 32 bits, and stops at 128 MiB anyway.
 MOST_NOTIFY_REPORTS = 262_144
+MOST_BUFFER_BYTES = 2**30
 _BUFFERED_NS = 4_000_000_000
 _POLL_NS = 1_000_000
 
@@ -29,9 +30,17 @@ OA_UNIT_BUSY = Obstacle(
 )
 
 
-def reports_to_buffer(period_ns: int) -> int:
-    """How many reports to ask room for, so that a reader may pause for seconds."""
-    return min(max(_BUFFERED_NS // period_ns, 1024), MOST_NOTIFY_REPORTS)
+class StreamRequest(NamedTuple):
+    period_ns: int
+    notify_every: int | None
+    buffer_bytes: int | None
+
+    def half_buffer(self, report_size: int) -> int:
+        """How many reports half of the hardware buffer should hold. By default a reader may pause for seconds."""
+        if self.notify_every:
+            return self.notify_every
+        wanted = self.buffer_bytes // (2 * report_size) + 1 if self.buffer_bytes else _BUFFERED_NS // self.period_ns
+        return min(wanted if self.buffer_bytes else max(wanted, 1024), MOST_NOTIFY_REPORTS)
 
 
 class TileStream(ABC):
@@ -59,19 +68,21 @@ class TileStream(ABC):
 class Streamer(Handle):
     """A running stream of raw reports. Get one from `MetricGroup.streamer`. Closing it discards unread data."""
 
-    def __init__(self, group: MetricGroup, period_ns: int, notify_every: int | None) -> None:
+    def __init__(self, group: MetricGroup, request: StreamRequest) -> None:
         super().__init__(group._machine, activation_of(group))
         self.group = group
-        self._notifies = notify_every is not None
+        self._notifies = request.notify_every is not None
         self._streams: list[TileStream] = []
         self._last_reports = [b""] * len(group._leaves)
         with self._opening():
             for leaf in group._leaves:
-                self._streams.append(leaf._open_stream(period_ns, notify_every))
+                self._streams.append(leaf._open_stream(request))
                 self._on_close(self._streams[-1].close)
         self._opened_ns = group._machine.clock.now_ns()
         self.period_ns = self._streams[0].period_ns
         """The period that the hardware chose, usually shorter than the one asked for."""
+        self.buffer_bytes = self._streams[0].buffer_bytes
+        """How much the hardware buffer of each tile holds."""
 
     @property
     def address(self) -> int:

@@ -6,16 +6,23 @@ from contextlib import suppress
 from functools import partial
 
 from l0metrics.abi import Api, CData, address_of, constants, ffi, new
-from l0metrics.errors import DeviceLostError, DriverError
+from l0metrics.errors import DeviceLostError, DriverError, UnsupportedError
 from l0metrics.gpu import FAMILIES_WITHOUT_STALL_SAMPLING, DeviceInfo, family_of, format_pci_address
 from l0metrics.handles.activation import Activator
+from l0metrics.handles.commands import CommandList
 from l0metrics.handles.device import Device
+from l0metrics.handles.extensions import Extensions
 from l0metrics.handles.group import MetricGroup, Timestamps
 from l0metrics.handles.runtime import Runtime
+from l0metrics.handles.trace import Trace
 from l0metrics.host import Obstacle
+from l0metrics.levelzero.commands import LevelZeroCommandList
 from l0metrics.levelzero.driver import Driver, text_of
+from l0metrics.levelzero.extensions import extensions_of
 from l0metrics.levelzero.group import LevelZeroMetricGroup
+from l0metrics.levelzero.raw import RawApi
 from l0metrics.levelzero.stream import STALL_UNIT_BUSY
+from l0metrics.levelzero.trace import native_trace
 
 _TOO_OLD = Obstacle(
     "The driver lists no metrics.", "Update it to 25.13 or later, or start the program with ZET_ENABLE_METRICS=1."
@@ -31,6 +38,36 @@ class LevelZeroDevice(Device):
         self._handle = handle
         if not isinstance(parent, Device):
             self._tiles += [LevelZeroDevice(self, driver, context, tile, index) for tile in tiles]
+
+    @property
+    def api(self) -> RawApi:
+        with self._in_use():
+            return RawApi(self)
+
+    @property
+    def context(self) -> int:
+        with self._in_use():
+            return address_of(self._context)
+
+    def _extensions(self) -> Extensions:
+        return extensions_of(self._driver)
+
+    def _native_trace(self, groups: list[MetricGroup], notify_bytes: int | None) -> Trace:
+        return native_trace(self, groups, notify_bytes)
+
+    def _command_list(self, address: int | None, context: int | None) -> CommandList:
+        return LevelZeroCommandList(self, address, context)
+
+    def _wrap_group(self, address: int) -> MetricGroup:
+        if listed := [group for group in self.metric_groups if group._address == address]:
+            return listed[0]
+        if self._tiles:
+            raise UnsupportedError(f"We sample {self.name} tile by tile, so build the group on one of device.tiles.")
+        group = LevelZeroMetricGroup(self, ffi.cast("zet_metric_group_handle_t", address))
+        group._export_before_calculating()
+        # Once the user has destroyed it, another group may get its address.
+        group._on_close(partial(self._machine.shared.pop, ("equations", address), None))
+        return group
 
     def _list_groups(self) -> list[MetricGroup]:
         failed = f"Cannot read the counters of {self.name}"

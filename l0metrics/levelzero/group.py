@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,12 @@ from l0metrics.abi import CData, address_of, constants, ffi, new
 from l0metrics.decode import stall
 from l0metrics.errors import DeviceLostError, DriverError, UnsupportedError
 from l0metrics.handles.group import MetricGroup, Timestamps
-from l0metrics.handles.streamer import TileStream
+from l0metrics.handles.queries import QuerySlots
+from l0metrics.handles.schedule import Schedule
+from l0metrics.handles.streamer import StreamRequest, TileStream
+from l0metrics.handles.tile_calculation import TileCalculation
+from l0metrics.levelzero.calculation import native_calculation
+from l0metrics.levelzero.commands import LevelZeroQueries
 from l0metrics.levelzero.driver import text_of
 from l0metrics.levelzero.stream import open_stream
 from l0metrics.metric import METRIC_TYPES, Metric, Sampling
@@ -145,5 +150,11 @@ class LevelZeroMetricGroup(MetricGroup):
         self._api.get("zetMetricGroupGetProperties", "zet_metric_group_properties_t", self._handle, pNext=timer)
         return timer.timerResolution, timer.timestampValidBits
 
-    def _open_stream(self, period_ns: int, notify_every: int | None) -> TileStream:
-        return open_stream(self, period_ns, notify_every)
+    def _open_stream(self, request: StreamRequest) -> TileStream:
+        return open_stream(self, request)
+
+    def _native_calculation(self, names: list[str], schedule: Schedule, cleanup: ExitStack) -> TileCalculation:
+        return native_calculation(self, names, schedule, cleanup)
+
+    def _open_queries(self, size: int, context: int | None) -> QuerySlots:
+        return LevelZeroQueries(self, size, context)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from l0metrics.abi import address_of, constants, ffi, new
 from l0metrics.errors import BusyError, DriverError
-from l0metrics.handles.streamer import OA_UNIT_BUSY, TileStream, reports_to_buffer
+from l0metrics.handles.streamer import OA_UNIT_BUSY, StreamRequest, TileStream
 from l0metrics.host import Obstacle
-from l0metrics.levelzero.events import Event
+from l0metrics.levelzero.events import create_events
 
 if TYPE_CHECKING:
     from l0metrics.levelzero.group import LevelZeroMetricGroup
@@ -19,7 +19,7 @@ STALL_UNIT_BUSY = Obstacle(
     "Stop that profiler (VTune, unitrace or another l0metrics); `sudo fuser -v /dev/dri/renderD*` lists candidates.",
     BusyError,
 )
-_USED_HERE = Obstacle(
+USED_HERE = Obstacle(
     "This process already has a streamer, tracer or query open on these counters.", "Close it first.", BusyError
 )
 
@@ -31,7 +31,7 @@ _STALL_NOTIFY_REPORTS = 1024
 _MOST_RETRIES = 2
 
 
-def open_stream(group: LevelZeroMetricGroup, period_ns: int, notify_every: int | None) -> TileStream:
+def open_stream(group: LevelZeroMetricGroup, request: StreamRequest) -> TileStream:
     failed = f"Cannot sample {group.name} on {group.device.name}"
     # Our own stall stream would keep the probe waiting too. Then the driver refuses, or opens another tile.
     own_stall_streams: set[int] = group._machine.shared.setdefault(
@@ -40,9 +40,9 @@ def open_stream(group: LevelZeroMetricGroup, period_ns: int, notify_every: int |
     if group._samples_stalls and not own_stall_streams and group.device._stall_unit_busy():
         raise STALL_UNIT_BUSY.error(failed)
     try:
-        stream = LevelZeroStream(group, period_ns, notify_every)
+        stream = LevelZeroStream(group, request)
     except BusyError as refusal:
-        raise _USED_HERE.error(failed, refusal) from None
+        raise USED_HERE.error(failed, refusal) from None
     except DriverError as refusal:
         if refusal.result != "ZE_RESULT_ERROR_UNKNOWN":
             raise
@@ -57,19 +57,29 @@ def open_stream(group: LevelZeroMetricGroup, period_ns: int, notify_every: int |
 
 
 class LevelZeroStream(TileStream):
-    def __init__(self, group: LevelZeroMetricGroup, period_ns: int, notify_every: int | None) -> None:
+    def __init__(self, group: LevelZeroMetricGroup, request: StreamRequest) -> None:
         super().__init__()
         device = group.device
         self._api = api = group._api
         self._report_size = group._report_size()
-        usual = _STALL_NOTIFY_REPORTS if group._samples_stalls else reports_to_buffer(period_ns)
-        wanted = new("zet_metric_streamer_desc_t", notifyEveryNReports=notify_every or usual, samplingPeriod=period_ns)
+        reports = request.half_buffer(self._report_size)
+        if group._samples_stalls:
+            reports = request.notify_every or _STALL_NOTIFY_REPORTS
+        wanted = new("zet_metric_streamer_desc_t", notifyEveryNReports=reports, samplingPeriod=request.period_ns)
+        if request.buffer_bytes and "ZET_intel_get_hw_buffer_size" in device._driver.extension_versions():
+            # The driver rounds down to whole reports and then to a power of two, which would halve a power of two.
+            size = new(
+                "zet_intel_metric_hw_buffer_size_exp_desc_t", sizeInBytes=request.buffer_bytes + 2 * self._report_size
+            )
+            wanted.pNext = size
         with ExitStack() as cleanup:
-            self._event = Event(device, cleanup) if notify_every else None
+            self._event = create_events(device, 1, cleanup)[0] if request.notify_every else None
             event = self._event.handle if self._event else ffi.NULL
             owners = device._context, device._handle, group._handle
             self._handle = api.get("zetMetricStreamerOpen", "zet_metric_streamer_handle_t", *owners, wanted, event)[0]
             cleanup.callback(api.call, "zetMetricStreamerClose", self._handle)
+            group._machine.shared["stream", group._address] = self._handle  # For drivers that mark only through it.
+            cleanup.callback(group._machine.shared.pop, ("stream", group._address))
             self._size = ffi.new("size_t *")
             api.call("zetMetricStreamerReadData", self._handle, _ALL_REPORTS, self._size, ffi.NULL)
             self.cleanup = cleanup.pop_all()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import l0metrics as l0
+from tests.conftest import REPO
 
 # Keeps what each streamer delivered, so that the driver's own calculation of the same bytes can be saved.
 CAPTURE = """
@@ -83,3 +84,10 @@ def test_a_profile_left_running_is_saved_at_exit(intel, tmp_path):
     done = intel(f"import l0metrics, time; l0metrics.profile(output=r'{tmp_path}/run.l0m').start(); time.sleep(0.05)")
     assert done.returncode == 0, done.stderr
     assert l0.load(tmp_path).complete
+
+
+@pytest.mark.parametrize("name", ["raw_layer", "tracer"])
+def test_the_examples_that_need_no_mdapi_run(intel, name):
+    done = intel([REPO / "examples" / f"{name}.py"])
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "addresses" in done.stdout or "'EuStallSampling': 2" in done.stdout

@@ -3,9 +3,8 @@
 import ctypes
 import os
 from dataclasses import dataclass
-from functools import cached_property
 
-from l0metrics.abi import Api, ffi
+from l0metrics.abi.loader import load_loader
 
 
 @dataclass(frozen=True)
@@ -65,10 +64,9 @@ class RealRig:
         self.kernel = ctypes.CDLL(None)  # The fakexe_* functions.
         self.set_faults(*setup.faults)
 
-    @cached_property
+    @property
     def api(self):
-        loader = ffi.dlopen("libze_loader.so.1", ffi.RTLD_NOW | ffi.RTLD_NODELETE)
-        return Api(lambda name: getattr(loader, name, None))
+        return load_loader()
 
     def advance(self, ns):
         """Move the GPU's clock, which otherwise stands still."""

@@ -1,4 +1,4 @@
-"""Every behaviour recorded from Intel's driver has a conformance case, or a reason why not."""
+"""Every behaviour recorded from Intel's driver has a conformance case."""
 
 import json
 from fnmatch import fnmatchcase
@@ -6,16 +6,6 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-
-# These are about calls that native/include does not declare yet.
-NOT_BOUND = [
-    "stall.wrong_operation_*",
-    "*.query_*",
-    "oa.wrong_pool_destroy_twice",
-    "*.marker_*",
-    "*.programmable",
-    "*.concurrent_groups",
-]
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +26,9 @@ def matching(names, patterns):
     return {name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)}
 
 
-def test_each_behaviour_is_in_exactly_one_list(endings):
-    lists = [matching(endings, patterns) for patterns in (covered(), NOT_BOUND)]
-    assert [name for name in endings if sum(name in names for names in lists) != 1] == []
+def test_each_behaviour_is_covered(endings):
+    assert endings.keys() - matching(endings, covered()) == set()
 
 
 def test_each_pattern_names_a_behaviour(endings):
-    assert [pattern for pattern in covered() + NOT_BOUND if not matching(endings, [pattern])] == []
+    assert [pattern for pattern in covered() if not matching(endings, [pattern])] == []
