@@ -7,8 +7,9 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from l0metrics import text
-from l0metrics.abi import Api
+from l0metrics.abi import Api, CData
 from l0metrics.abi.loader import load_loader
+from l0metrics.abi.mdapi import load_metrics_discovery
 from l0metrics.clock import Clock
 from l0metrics.errors import DriverError, UnsupportedError, UsageError, warn
 from l0metrics.handles.machine import Machine
@@ -30,6 +31,9 @@ class ThisMachine(Machine):
 
     def level_zero(self) -> Api:
         return load_loader()
+
+    def metrics_discovery(self) -> CData:
+        return load_metrics_discovery()
 
     def host(self) -> Host:
         return inspect_host()

@@ -24,9 +24,13 @@ def declarations() -> str:
 def write_ffi(text: str, path: Path) -> None:
     """Write the out-of-line module. `ffi.typeof` knows no function names, so each function gets a `_fn` typedef."""
     pointers = [f"typedef {result} (*{name}_fn)({parameters});" for result, name, parameters in FUNCTION.findall(text)]
+    _write_module("\n".join([text, *pointers]), path)
+
+
+def _write_module(text: str, path: Path) -> None:
     builder = cffi.FFI()
-    builder.cdef("\n".join([text, *pointers]))
-    builder.set_source("l0metrics.abi._ffi", None)
+    builder.cdef(text)
+    builder.set_source(f"l0metrics.abi.{path.stem}", None)
     builder.emit_python_code(str(path))
 
 
@@ -53,10 +57,11 @@ def _block(opening: str, items: Iterable[str], closing: str) -> list[str]:
 
 
 def generate(folder: Path) -> None:
-    """Write both files into `folder`."""
+    """Write all files into `folder`."""
     text = declarations()
     write_ffi(text, folder / "_ffi.py")
     write_constants(text, folder / "constants.py")
+    _write_module((NATIVE / "include/mdapi/metrics_discovery.h").read_text(encoding="utf-8"), folder / "_mdapi_ffi.py")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from l0metrics.abi import constants
@@ -61,6 +61,14 @@ def trace_if_asked() -> bool:
     return True
 
 
+def traced_call(name: str, function: CData, args: Sequence[object], name_result: Callable[[int], str]) -> int:
+    started = time.perf_counter_ns()
+    result: int = function(*args)
+    elapsed_us = (time.perf_counter_ns() - started) / 1e3
+    log.debug("%s(%s) -> %s in %.1f us", name, ", ".join(map(_show, args)), name_result(result), elapsed_us)
+    return result
+
+
 class Api:
     """Checked calls into a library. `export` finds a function by name, or gives None."""
 
@@ -83,14 +91,10 @@ class Api:
     def call(self, name: str, *args: object, allow: Container[int] = ()) -> int:
         """Call a function. Raise unless it succeeds or its result is in `allow`."""
         function = self.require(name)
-        started = time.perf_counter_ns()
-        result: int = function(*args)
-        if self._traced:
-            elapsed_us = (time.perf_counter_ns() - started) / 1e3
-            log.debug("%s(%s) -> %s in %.1f us", name, ", ".join(map(_show, args)), result_name(result), elapsed_us)
+        result = traced_call(name, function, args, result_name) if self._traced else function(*args)
         if result != constants.ZE_RESULT_SUCCESS and result not in allow:
             raise error_for(name, result)
-        return result
+        return int(result)
 
     def get(self, name: str, ctype: str, *args: object, **fields: object) -> CData:
         """Call a function whose last parameter is an output, and return the pointer to that."""

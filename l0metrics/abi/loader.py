@@ -17,6 +17,11 @@ def no_loader(reason: str) -> UnsupportedError:
     )
 
 
+def why_not_loaded(error: OSError) -> str:
+    """The dynamic linker's own words, out of cffi's message."""
+    return str(error).partition(": ")[2].partition(".  Additionally")[0]
+
+
 @cache
 def load_loader() -> Api:
     """Open the loader by its bare name, so that we share the copy that a host framework has loaded."""
@@ -24,7 +29,7 @@ def load_loader() -> Api:
         # Unloading it would pull the driver from under the host, and from under our own exit handlers.
         library = ffi.dlopen(LOADER, getattr(ffi, "RTLD_NODELETE", 0))
     except OSError as error:
-        raise no_loader(str(error).partition(": ")[2].partition(".  Additionally")[0]) from error
+        raise no_loader(why_not_loaded(error)) from error
 
     def export(name: str) -> CData | None:
         try:

@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from typing import Any
 
-from l0metrics.abi import Api
+from l0metrics.abi import Api, CData
 from l0metrics.clock import Clock
 from l0metrics.host import Host
 
@@ -28,6 +28,10 @@ class Machine(ABC):
     @abstractmethod
     def level_zero(self) -> Api:
         """The Level Zero loader, the same object each time. Raises UnsupportedError if there is none."""
+
+    @abstractmethod
+    def metrics_discovery(self) -> CData:
+        """That library's function OpenAdapterGroup. Raises UnsupportedError if there is no library."""
 
     @abstractmethod
     def host(self) -> Host:

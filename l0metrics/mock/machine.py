@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from l0metrics.abi import Api
+from l0metrics.abi import Api, CData
 from l0metrics.abi.loader import no_loader
+from l0metrics.abi.mdapi import no_metrics_discovery
 from l0metrics.clock import Clock
 from l0metrics.handles.machine import Machine
 from l0metrics.host import BusGpu, Host
@@ -32,6 +33,9 @@ class MockMachine(Machine):
         if "no_loader" in self.faults:
             raise no_loader("a simulated fault")
         return self.loader
+
+    def metrics_discovery(self) -> CData:
+        raise no_metrics_discovery("a simulated fault")
 
     def host(self) -> Host:
         gpus = tuple(

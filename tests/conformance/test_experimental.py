@@ -40,7 +40,7 @@ def test_the_tracer_works_in_software(rig, device, active, source, tiles):
     rows = concatenate(tables)
     assert set(rows["tile"].tolist() if tiles == 2 else [0]) == set(range(tiles))
     if source == "oa":
-        assert rows["GpuTime"].sum() == pytest.approx(10 * MS * tiles, rel=0.02)
+        assert int(rows["GpuTime"].sum()) == pytest.approx(10 * MS * tiles, rel=0.02)
         assert rows["XVE_ACTIVE"].min() > 50
     else:
         assert rows["Active"].sum() > 0
@@ -240,6 +240,6 @@ def test_a_group_of_programmable_metrics_is_profiled_like_any_other(rig, device)
         rig.advance(10 * MS)
     assert prof.recording.warnings == []
     table = prof.recording.table()
-    assert table["GpuTime"].sum() == pytest.approx(10 * MS, rel=0.02)
+    assert int(table["GpuTime"].sum()) == pytest.approx(10 * MS, rel=0.02)
     assert "MyMetric" in table
     rig.api.call("zetMetricGroupDestroyExp", address)
