@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from l0metrics.abi import constants
+from l0metrics.abi.mdapi import Code, code_name
 from l0metrics.checks import whole_number
 from l0metrics.errors import UsageError
 from l0metrics.mock.clock import VirtualClock
+from l0metrics.mock.discovery import METHODS
 from l0metrics.mock.driver import FUNCTIONS
 from l0metrics.mock.driver.state import GENERATIONS
 from l0metrics.mock.machine import MockMachine
@@ -57,10 +59,10 @@ class MockGpu:
         self.faults = faults
 
     @classmethod
-    def _live(cls, model: str = "bmg") -> MockGpu:
+    def _live(cls, model: str = "bmg", generation: str = "open") -> MockGpu:
         """The mock behind `backend="mock"`: it follows the host's clock and plays a steady workload."""
-        gpu = cls(model)
-        gpu._machine = MockMachine(_models(model), _Faults(), live=True)
+        gpu = cls(model, generation=generation)
+        gpu._machine = MockMachine(_models(model), _Faults(), live=True, generation=gpu._machine.driver.generation)
         return gpu
 
     def __repr__(self) -> str:
@@ -90,20 +92,26 @@ class MockGpu:
     @property
     def active_groups(self) -> list[str]:
         """The names of the metric groups that are active, once for each device."""
-        return self._machine.driver.active_groups()
+        return self._machine.driver.active_groups() + self._machine.discovery.active_sets()
 
     @property
     def open_handles(self) -> list[str]:
         """The kind of each driver handle that was made and not yet destroyed, such as "context" or "streamer"."""
-        return self._machine.driver.open_handles()
+        return self._machine.driver.open_handles() + self._machine.discovery.open_handles()
 
     def fail_next(self, function: str, result: str | int) -> None:
-        """Make the next call of a C function do nothing and return `result`: a number, or a name like "DEVICE_LOST"."""
-        function = find_name("Level Zero function", function, {known.name for known in FUNCTIONS.values()})
+        """Make the next call of a C function do nothing and return `result`: a number, or a name like "DEVICE_LOST".
+
+        Metrics Discovery's methods go by their bare names, like "ReadIoStream", and have its codes, like "GENERAL".
+        """
+        function = find_name("Level Zero function", function, {known.name for known in FUNCTIONS.values()} | METHODS)
+        discovery = function in METHODS
         if isinstance(result, str):
-            codes = {_short(name): code for code, name in constants.RESULT_NAMES.items()}
+            names = {int(code): code_name(code) for code in Code} if discovery else constants.RESULT_NAMES
+            codes = {_short(name): code for code, name in names.items()}
             result = codes[find_name("result", _short(result), codes)]
-        self._machine.loader.fail_next(function, whole_number("result", result, 1, 2**32 - 1))
+        failing = self._machine.discovery.library if discovery else self._machine.loader
+        failing.fail_next(function, whole_number("result", result, 1, 2**32 - 1))
 
     def run(
         self,
@@ -181,7 +189,7 @@ def _models(text: str) -> list[Model]:
 
 
 def _short(result: str) -> str:
-    return result.upper().removeprefix("ZE_RESULT_").removeprefix("ERROR_")
+    return result.upper().removeprefix("ZE_RESULT_").removeprefix("CC_").removeprefix("ERROR_")
 
 
 def _chosen(kind: str, index: int | None, parts: Sequence[_T]) -> Sequence[_T]:

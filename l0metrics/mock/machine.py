@@ -11,6 +11,7 @@ from l0metrics.clock import Clock
 from l0metrics.handles.machine import Machine
 from l0metrics.host import BusGpu, Host
 from l0metrics.mock.clock import VirtualClock
+from l0metrics.mock.discovery import AdapterGroup
 from l0metrics.mock.driver import Loader, State
 from l0metrics.mock.hardware import Hardware
 from l0metrics.mock.models import Model
@@ -28,6 +29,7 @@ class MockMachine(Machine):
         self.hardware: Hardware = Hardware(models, faults, self.clock.now_ns(), working=live)
         self.driver = State(self.hardware, self.clock, self.lock, generation)
         self.loader = Loader(self.driver)
+        self.discovery = AdapterGroup(self.driver)
 
     def level_zero(self) -> Api:
         if "no_loader" in self.faults:
@@ -35,7 +37,9 @@ class MockMachine(Machine):
         return self.loader
 
     def metrics_discovery(self) -> CData:
-        raise no_metrics_discovery("a simulated fault")
+        if "no_mdapi" in self.faults:
+            raise no_metrics_discovery("a simulated fault")
+        return self.discovery.open
 
     def host(self) -> Host:
         gpus = tuple(

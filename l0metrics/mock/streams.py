@@ -79,12 +79,12 @@ class OaStream(Stream):
         # narrow counters wrap. The fractions start at a half, which rounds every reading to the nearest count.
         self._whole = np.full(len(oa_set.signals), 2**40 - 2**24, np.uint64)
         self._fraction = np.full(len(oa_set.signals), 0.5)
-        self._frequency_mhz = round(model.frequency_mhz)
+        self.frequency_mhz = round(model.frequency_mhz)
 
     def mark(self, now_ns: int, value: int, losing: bool) -> None:
         """Write a report out of turn."""
         ticks = np.array([now_ns * self._timer_hz // NS_PER_SECOND], np.uint64)
-        report = self._set.report.pack(ticks, self._whole[None], self._frequency_mhz, value)
+        report = self._set.report.pack(ticks, self._whole[None], self.frequency_mhz, value)
         self._keep(1, lambda first, stop: report, losing)
 
     def advance(self, start_ns: int, end_ns: int, load: Load, losing: bool) -> None:
@@ -92,7 +92,7 @@ class OaStream(Stream):
         whole, fraction = self._whole, self._fraction
         self._fraction, counted = np.modf(fraction + rates * float(end_ns - start_ns))
         self._whole = whole + counted.astype(np.uint64)
-        self._frequency_mhz = round(load.frequency_mhz)
+        self.frequency_mhz = round(load.frequency_mhz)
 
         def make(first: int, stop: int) -> bytes:
             first_ticks = self._start_ticks + first * self._period_ticks

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 
 from l0metrics.abi.loader import load_loader
+from l0metrics.abi.mdapi import load_metrics_discovery
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class MockRig:
     def api(self):
         return self.backend._machine.level_zero()
 
+    @property
+    def open_adapter_group(self):
+        return self.backend._machine.metrics_discovery()
+
     def advance(self, ns):
         self.backend.run(duration_ns=ns, busy_percent=self._busy_percent)
 
@@ -67,6 +72,10 @@ class RealRig:
     @property
     def api(self):
         return load_loader()
+
+    @property
+    def open_adapter_group(self):
+        return load_metrics_discovery()
 
     def advance(self, ns):
         """Move the GPU's clock, which otherwise stands still."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from l0metrics.decode.equations import API_MASKS, TIER_1, Item, SetDefinition, Symbol, parse
+from l0metrics.decode.equations import API_MASKS, TIER_1, Item, SetDefinition, parse
 from l0metrics.mock.catalog.groups import FIRST_METRICS, GROUPS
 from l0metrics.mock.catalog.metrics import RECIPES, SUMS, Recipe
 from l0metrics.mock.models import MODELS, Model
@@ -77,7 +77,7 @@ def oa_set(model_key: str, name: str, made: tuple[MadeRecipe, ...] | None = None
 
     metrics = (_gpu_time(report), *(item(*named) for named in recipes))
     return OaSet(
-        SetDefinition(name, name, _symbols(model), metrics, _information(report)),
+        SetDefinition(name, name, symbols(model), metrics, _information(report)),
         report,
         np.array([SIGNALS.index(counter.signal) for counter in counters]),
         np.array([counter.divisor for counter in counters], float),
@@ -183,7 +183,7 @@ def _information(report: WideReport | NarrowReport) -> tuple[Item, ...]:
     )
 
 
-def _symbols(model: Model) -> dict[str, Symbol]:
+def symbols(model: Model) -> dict[str, np.uint32]:
     counts = {
         "PlatformIndex": model.platform_index,
         "PciDeviceId": model.device_id,

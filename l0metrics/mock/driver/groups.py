@@ -90,7 +90,7 @@ def oa_set_of(group: Group) -> OaSet:
 
 def metric_set_of(group: Group) -> MetricSet:
     chosen = oa_set_of(group) if group.domain == OA_DOMAIN else None
-    return _metric_set(group.device.model.key, chosen, group.sampling)
+    return compiled(group.device.model.key, chosen, group.sampling)
 
 
 def find_metric(state: State, handle: CData) -> Column | MadeMetric:
@@ -109,7 +109,7 @@ def is_calculable(state: State, column: Column) -> bool:
 
 
 @functools.cache
-def _metric_set(model_key: str, chosen: OaSet | None, sampling: Sampling) -> MetricSet:
+def compiled(model_key: str, chosen: OaSet | None, sampling: Sampling) -> MetricSet:
     """EU stall sampling has no OA set."""
     return MetricSet(chosen.definition if chosen else None, sampling, platform=model_key)
 

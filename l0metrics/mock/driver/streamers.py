@@ -12,6 +12,7 @@ from l0metrics.mock.driver.events import Event
 from l0metrics.mock.driver.groups import oa_set_of
 from l0metrics.mock.driver.loader import c_function
 from l0metrics.mock.driver.state import OA_DOMAIN, Device, Group, Refusal, Resource, State, chained, require
+from l0metrics.mock.models import Model
 from l0metrics.mock.streams import NS_PER_SECOND, OaStream, StallStream, Stream
 
 _SMALLEST_OA_BUFFER = 128 << 10
@@ -95,20 +96,26 @@ def _open_oa(state: State, group: Group, desc: CData, buffer_size: int | None) -
         raise Refusal(c.ZE_RESULT_ERROR_UNKNOWN)
     model = group.device.model
     chosen = oa_set_of(group)
-    tick_ns = NS_PER_SECOND // model.oa_timer_hz
-    if tick_ns <= desc.samplingPeriod < 2 * tick_ns:
-        raise Refusal(c.ZE_RESULT_ERROR_UNKNOWN)  # One tick: the real library passes an exponent of -1 on.
-    period_ticks = _power_of_two_below(max(desc.samplingPeriod // tick_ns, 2))
+    if not (period_ticks := oa_period_ticks(model, desc.samplingPeriod)):
+        raise Refusal(c.ZE_RESULT_ERROR_UNKNOWN)
     reports = 2 * desc.notifyEveryNReports if buffer_size is None else buffer_size // chosen.report.size
-    asked = reports * chosen.report.size % 2**32
-    size = _power_of_two_below(min(max(asked, _SMALLEST_OA_BUFFER), _LARGEST_OA_BUFFER))
-    if "fixed_oa_buffer" in state.faults:
-        size = _FIXED_OA_BUFFER
-    capacity = size // chosen.report.size
-    desc.samplingPeriod = period_ticks * tick_ns
+    capacity = oa_buffer_size(state, reports * chosen.report.size % 2**32) // chosen.report.size
+    desc.samplingPeriod = period_ticks * (NS_PER_SECOND // model.oa_timer_hz)
     if buffer_size is None:
         desc.notifyEveryNReports = capacity // 2
     return [OaStream(model, chosen, capacity, period_ticks, state.hardware.time_ns) for _ in group.device.tiles]
+
+
+def oa_period_ticks(model: Model, asked_ns: int) -> int:
+    """The period that is granted, or 0 for one tick, where the real library passes an exponent of -1 on."""
+    ticks = asked_ns // (NS_PER_SECOND // model.oa_timer_hz)
+    return 0 if ticks == 1 else _power_of_two_below(max(ticks, 2))
+
+
+def oa_buffer_size(state: State, asked: int) -> int:
+    if "fixed_oa_buffer" in state.faults:
+        return _FIXED_OA_BUFFER
+    return _power_of_two_below(min(max(asked, _SMALLEST_OA_BUFFER), _LARGEST_OA_BUFFER))
 
 
 def _open_stall(state: State, group: Group, desc: CData) -> list[Stream]:
