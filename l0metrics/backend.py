@@ -1,27 +1,33 @@
-"""Choosing between the real driver and the mock."""
+"""Choosing between Level Zero, Metrics Discovery and the mock."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from l0metrics import text
 from l0metrics.abi import Api, CData
 from l0metrics.abi.loader import load_loader
 from l0metrics.abi.mdapi import load_metrics_discovery
 from l0metrics.clock import Clock
-from l0metrics.errors import DriverError, UnsupportedError, UsageError, warn
+from l0metrics.errors import DriverError, Error, MissingLibraryError, NotFoundError, UnsupportedError, UsageError, warn
+from l0metrics.handles.group import MetricGroup
 from l0metrics.handles.machine import Machine
 from l0metrics.handles.runtime import Runtime
 from l0metrics.host import Host, inspect_host
 from l0metrics.levelzero import probe
 from l0metrics.levelzero.runtime import LevelZeroRuntime
+from l0metrics.mdapi.handles import MdapiRuntime
 
 if TYPE_CHECKING:
     from l0metrics.mock import MockGpu
 
-BACKENDS = ("auto", "level-zero", "mock")
+Prepared = TypeVar("Prepared")
+
+_RUNTIMES: dict[str, Callable[[Machine], Runtime]] = {"level-zero": LevelZeroRuntime, "mdapi": MdapiRuntime}
+BACKENDS = ("auto", *_RUNTIMES, "mock")
 
 
 class ThisMachine(Machine):
@@ -33,7 +39,8 @@ class ThisMachine(Machine):
         return load_loader()
 
     def metrics_discovery(self) -> CData:
-        return load_metrics_discovery()
+        self.shared["metrics discovery"] = entry = load_metrics_discovery()  # A fork must know that it is in use.
+        return entry
 
     def host(self) -> Host:
         return inspect_host()
@@ -48,51 +55,70 @@ _this_machine = ThisMachine()
 def open(backend: str | MockGpu | None = None) -> Runtime:
     """Connect to the GPU driver, and check that it can profile.
 
-    `backend`, or else `L0METRICS_BACKEND`, is "auto", "level-zero", "mock", "mock:MODELS" such as "mock:pvc" or
-    "mock:bmg,bmg", or a `MockGpu`. "auto" takes the mock, with a warning, only if the machine has no Intel GPU.
+    `backend`, or else `L0METRICS_BACKEND`, is "auto", "level-zero", "mdapi", "mock", "mock:MODELS" such as
+    "mock:pvc" or "mock:bmg,bmg", or a `MockGpu`. "auto" takes Level Zero, then Metrics Discovery, and the mock,
+    with a warning, only if the machine has no Intel GPU.
     """
-    runtime = connect(backend)
-    with runtime._opening():
-        refusals = []
-        for device in runtime.devices:
-            try:
-                device.metric_groups  # noqa: B018
-            except DriverError as refusal:
-                refusals.append(refusal)
-            else:
-                return runtime
-        raise refusals[0]
+    return connect(backend, _first_groups)[0]
 
 
-def connect(backend: str | MockGpu | None = None) -> Runtime:
-    """Connect without touching any device's counters."""
-    if backend is not None and not isinstance(backend, str):
-        machine = getattr(backend, "_machine", None)
-        if not isinstance(machine, Machine):
-            raise UsageError(f"backend must be one of {', '.join(BACKENDS)} or a MockGpu, not {backend!r}.")
-        return LevelZeroRuntime(machine)
-    spelled, _, models = (backend or os.environ.get("L0METRICS_BACKEND") or "auto").partition(":")
-    name = text.find_name("backend", spelled, BACKENDS)
-    if name == "mock":
-        return LevelZeroRuntime(_live_mock(models or "bmg", os.getpid()))
-    if models:
-        raise UsageError(f'Only the mock has models, as in "mock:pvc". Use "{name}" alone.')
-    if _this_machine.process != os.getpid():
-        _adopt_after_fork()
-    host = _this_machine.host()
-    obstacle = host.bus_obstacle()
-    if obstacle and host.hides_bus:
+def _first_groups(runtime: Runtime) -> list[MetricGroup]:
+    refusals = []
+    for device in runtime.devices:
+        try:
+            return device.metric_groups
+        except DriverError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def connect(backend: str | MockGpu | None, prepare: Callable[[Runtime], Prepared]) -> tuple[Runtime, Prepared]:
+    """The first runtime that the backend stands for on which `prepare` succeeds, and what that gave."""
+    machine, name = machine_for(backend)
+    host = machine.host()
+    if (obstacle := host.bus_obstacle()) and host.hides_bus:
         raise obstacle.error("Cannot profile on this system")
-    try:
-        return LevelZeroRuntime(_this_machine)
-    except DriverError:
-        if name != "auto" or host.gpus:
-            raise
+    kinds = [_RUNTIMES[name]] if name in _RUNTIMES else list(_RUNTIMES.values())
+    if host.missing_mdapi == ("libigdml.so.1",):
+        kinds.reverse()  # Level Zero has no counters without that library, but Metrics Discovery has.
+    failures: list[Error] = []
+    for kind in kinds:
+        try:
+            runtime = kind(machine)
+            with runtime._opening():
+                return runtime, prepare(runtime)
+        except (UnsupportedError, NotFoundError) as failure:
+            failures.append(failure)
+    if name != "auto" or host.gpus or machine.simulated or any(isinstance(f, NotFoundError) for f in failures):
+        raise _most_telling(failures)
     warn(
         "This machine has no Intel GPU, so l0metrics uses its mock and all numbers are simulated. "
         "Set L0METRICS_BACKEND=mock to say that you want this."
     )
-    return connect("mock")
+    return connect("mock", prepare)
+
+
+def _most_telling(failures: list[Error]) -> Error:
+    """A backend that is there says more than one that is missing."""
+    return min(failures, key=lambda failure: isinstance(failure, MissingLibraryError))
+
+
+def machine_for(backend: str | MockGpu | None) -> tuple[Machine, str]:
+    """The real machine or a mock, and the interface to use on it: "auto", "level-zero" or "mdapi"."""
+    if backend is not None and not isinstance(backend, str):
+        machine = getattr(backend, "_machine", None)
+        if not isinstance(machine, Machine):
+            raise UsageError(f"backend must be one of {', '.join(BACKENDS)} or a MockGpu, not {backend!r}.")
+        return machine, "auto"
+    spelled, _, models = (backend or os.environ.get("L0METRICS_BACKEND") or "auto").partition(":")
+    name = text.find_name("backend", spelled, BACKENDS)
+    if name == "mock":
+        return _live_mock(models.strip().lower() or "bmg", os.getpid()), "auto"
+    if models:
+        raise UsageError(f'Only the mock has models, as in "mock:pvc". Use "{name}" alone.')
+    if _this_machine.process != os.getpid():
+        _adopt_after_fork()
+    return _this_machine, name
 
 
 def _adopt_after_fork() -> None:

@@ -45,6 +45,10 @@ class UnsupportedError(DriverError):
     """This GPU, driver or machine lacks the feature."""
 
 
+class MissingLibraryError(UnsupportedError):
+    """One of Intel's libraries cannot be loaded."""
+
+
 class PermissionDeniedError(DriverError):
     """The kernel keeps the device or its counters from this user."""
 

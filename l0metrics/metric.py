@@ -29,6 +29,8 @@ class Metric:
     group: str = ""
     sampling: Sampling = field(default="time", repr=False)
     domain: int = field(default=0, repr=False)
+    equation: str = field(default="", repr=False, compare=False)
+    """Its formula, in which `u64[288]` is a field of the raw report and `//` rounds down. Empty if unknown."""
     address: int = field(default=0, repr=False, compare=False)
     """The driver's handle; 0 for a metric that was read from a file."""
 

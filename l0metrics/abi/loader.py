@@ -6,13 +6,13 @@ import sys
 from functools import cache
 
 from l0metrics.abi.api import Api, CData, ffi
-from l0metrics.errors import UnsupportedError
+from l0metrics.errors import MissingLibraryError
 
 LOADER = "ze_loader.dll" if sys.platform == "win32" else "libze_loader.so.1"
 
 
-def no_loader(reason: str) -> UnsupportedError:
-    return UnsupportedError(
+def no_loader(reason: str) -> MissingLibraryError:
+    return MissingLibraryError(
         f"Cannot load the Level Zero loader, {LOADER} ({reason}). Run `sudo apt install libze1 libze-intel-gpu1`."
     )
 

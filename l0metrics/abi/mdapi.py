@@ -10,7 +10,7 @@ from typing import Any
 from l0metrics.abi._mdapi_ffi import ffi as _generated_ffi
 from l0metrics.abi.api import CData, trace_if_asked, traced_call
 from l0metrics.abi.loader import why_not_loaded
-from l0metrics.errors import BusyError, DriverError, PermissionDeniedError, UnsupportedError
+from l0metrics.errors import BusyError, DriverError, MissingLibraryError, PermissionDeniedError, UnsupportedError
 
 ffi: Any = _generated_ffi
 
@@ -73,8 +73,8 @@ def get(owner: CData, method: str, *args: object) -> CData:
     return found
 
 
-def no_metrics_discovery(reason: str) -> UnsupportedError:
-    return UnsupportedError(f"Cannot load Metrics Discovery, {LIBRARY_NAMES[0]} ({reason}). {INSTALL}")
+def no_metrics_discovery(reason: str) -> MissingLibraryError:
+    return MissingLibraryError(f"Cannot load Metrics Discovery, {LIBRARY_NAMES[0]} ({reason}). {INSTALL}")
 
 
 def load_metrics_discovery() -> CData:

@@ -21,6 +21,7 @@ from l0metrics.errors import ClosedError, Error, RecordedWarning, UsageError, wa
 from l0metrics.handles import torch_xpu
 from l0metrics.handles.device import Device
 from l0metrics.handles.group import MetricGroup
+from l0metrics.handles.runtime import Runtime
 from l0metrics.handles.streamer import Streamer
 from l0metrics.recording.format import RunInfo
 from l0metrics.recording.reader import File
@@ -106,8 +107,8 @@ class Profile:
             check_output(self._output, self._overwrite)
         self._process = os.getpid()
         with ExitStack() as cleanup:
-            devices = self._open_devices(cleanup)
-            selections = [select(device, self._what) for device in devices]
+            chosen = self._choose(cleanup)
+            devices, selections = list(chosen), list(chosen.values())
             clock = devices[0]._machine.clock
             self._log.auto_sync = torch_xpu.synchronizer(devices)
             self._log.wait(self._log.sync)  # What was queued earlier is not ours.
@@ -169,12 +170,15 @@ class Profile:
             self._log.wait(self._log.sync)
         return True
 
-    def _open_devices(self, cleanup: ExitStack) -> list[Device]:
+    def _choose(self, cleanup: ExitStack) -> dict[Device, Selection]:
+        def on(runtime: Runtime) -> dict[Device, Selection]:
+            return {device: select(device, self._what) for device in runtime._chosen(self._device)}
+
         if isinstance(self._device, Device):
-            return [self._device]
-        runtime = cleanup.enter_context(connect(self._backend))
-        everything = isinstance(self._device, str) and self._device.strip().lower() == "all"
-        return runtime.devices if everything else [runtime.device(self._device)]
+            return on(self._device._runtime)
+        runtime, chosen = connect(self._backend, on)
+        cleanup.enter_context(runtime)
+        return chosen
 
     def _stream(self, device: Device, selection: Selection, cleanup: ExitStack) -> list[Streamer]:
         cleanup.enter_context(device.activate(*selection.groups))

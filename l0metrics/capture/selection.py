@@ -33,7 +33,7 @@ class Catalog:
     def __init__(self, device: Device) -> None:
         self.device = device
         groups = sorted((g for g in device.metric_groups if g.sampling == "time"), key=lambda g: g.name != _USUAL_GROUP)
-        self.hardware = {group: dict.fromkeys(metric.name for metric in group.metrics) for group in groups}
+        self.hardware = {group: dict.fromkeys(metric.name for metric in group._metrics) for group in groups}
         self.names = dict.fromkeys(name for names in self.hardware.values() for name in names)
 
     def served(self, group: MetricGroup, names: Iterable[str]) -> list[str]:

@@ -16,6 +16,7 @@ from l0metrics.cli import options, output
 from l0metrics.errors import not_found
 from l0metrics.formats.documents import document, rows_of
 from l0metrics.handles.device import Device
+from l0metrics.handles.runtime import Runtime
 from l0metrics.metric import Metric
 from l0metrics.table import Table, from_rows
 
@@ -30,10 +31,13 @@ _MOST_GROUPS_NAMED = 3
 @options.as_json
 def list_command(word: str | None, group: str | None, device: str | None, backend: str | None, as_json: bool) -> None:
     """List devices and their groups, the metrics of one group, or the metrics that match WORD."""
-    with connect(backend) as runtime:
-        everywhere = device == "all" or not (device or word or group)
-        devices = runtime.devices if everywhere else [runtime.device(device)]
-        table = _metrics(devices, group, word) if word or group else _groups(devices)
+
+    def find(runtime: Runtime) -> tuple[list[Device], Table]:
+        devices = runtime._chosen(device if device or word or group else "all")
+        return devices, _metrics(devices, group, word) if word or group else _groups(devices)
+
+    runtime, (devices, table) = connect(backend, find)
+    with runtime:
         obstacles = [device._source_obstacle(stalls=False) for device in devices]
         notes = list(dict.fromkeys(f"Only EU stall sampling works here. {found}" for found in obstacles if found))
         if as_json:
@@ -52,7 +56,7 @@ def list_command(word: str | None, group: str | None, device: str | None, backen
 
 def _groups(devices: list[Device]) -> Table:
     rows = [
-        (device._label, group.name, group.sampling, group.domain, len(group.metrics), group.description)
+        (device._label, group.name, group.sampling, group.domain, len(group._metrics), group.description)
         for device in devices
         for group in device.metric_groups
     ]
@@ -66,17 +70,17 @@ def _metrics(devices: list[Device], group: str | None, word: str | None) -> Tabl
     for device in devices:
         groups = [device.metric_group(group)] if group else [g for g in device.metric_groups if g.sampling == "time"]
         by_name: dict[str, list[Metric]] = {}
-        for metric in (metric for holder in groups for metric in holder.metrics):
+        for metric in (metric for holder in groups for metric in (holder.metrics if group else holder._metrics)):
             by_name.setdefault(metric.name, []).append(metric)
         known += by_name
         for name, (metric, *twins) in by_name.items():
             holders = [twin.group for twin in (metric, *twins)]
             if _matches(word, [name, metric.description]) or (word or "").casefold() in map(str.casefold, holders):
                 about = metric.unit, metric.type, metric.value_type, metric.tier, ", ".join(holders), metric.description
-                rows.append((device._label, name, *about))
+                rows.append((device._label, name, *about, metric.equation))
     if not rows:
         raise not_found("metric matches", word, known)
-    names = ("device", "metric", "unit", "type", "value_type", "tier", "groups", "description")
+    names = ("device", "metric", "unit", "type", "value_type", "tier", "groups", "description", "equation")
     return from_rows(names, rows, simulated=devices[0]._machine.simulated)
 
 
@@ -102,4 +106,6 @@ def _print_rows(screen: Console, table: Table) -> None:
             layout.caption = f"All in {where[1:-1]}" if one_group else None
             about = row["description"] if one_group else f"{row['description']} {where}"
             layout.add_row(*map(text.printable, (row["metric"], row["unit"], about)))
+            if row["equation"]:
+                layout.add_row("", "", text.printable(f"= {row['equation']}"), style="dim")
     screen.print(layout)

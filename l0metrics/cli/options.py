@@ -24,7 +24,7 @@ def _split_names(context: click.Context, parameter: click.Parameter, values: tup
 
 
 backend = click.option(
-    "--backend", metavar="NAME", help="auto, level-zero, mock or mock:MODEL. [env: L0METRICS_BACKEND]"
+    "--backend", metavar="NAME", help="auto, level-zero, mdapi, mock or mock:MODEL. [env: L0METRICS_BACKEND]"
 )
 device = click.option("--device", metavar="ID", help="An index, 0.1 for a tile, a PCI address, or all.")
 group = click.option("-g", "--group", metavar="NAME", help="A metric group, such as ComputeBasic.")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from l0metrics.decode.infix import infix
 from l0metrics.errors import DataError
 from l0metrics.metric import Metric, Sampling
 
@@ -27,6 +29,15 @@ OPERATIONS = (
 DELTA_FUNCTIONS = ("NULL", "N_BITS", "BOOL_OR", "BOOL_XOR", "GET_PREVIOUS", "GET_LAST", "NS_TIME")
 RESULT_TYPES = ("uint32", "uint64", "bool", "float32")
 INFORMATION_TYPES = ("report_reason", "value", "flag", "timestamp", "context_id_tag", "sample_phase", "gpu_node")
+
+# The layout of each kind's 16-byte operand, in exports and in the library alike.
+OPERANDS = {
+    **dict.fromkeys(("OPERATION", "RD_UINT8", "RD_UINT16", "RD_UINT32", "RD_UINT64", "RD_FLOAT"), "<I"),
+    "RD_BITFIELD": "<3I",
+    "RD_40BIT_CNTR": "<I8xI",
+    "IMM_UINT64": "<Q",
+    "IMM_FLOAT": "<f",
+}
 
 API_MASKS: Mapping[Sampling, int] = {"time": 0x1, "event": 0x60}
 TIER_1 = 0x400  # The usage flag of the first tier; the other three follow it.
@@ -47,6 +58,20 @@ class Element(NamedTuple):
 
 
 Equation = tuple[Element, ...]
+
+
+def name_of(names: Sequence[str], number: int, otherwise: str = "") -> str:
+    """An unknown number costs only the metric that uses it, so it is no error yet."""
+    return names[number] if number < len(names) else otherwise or f"number {number}"
+
+
+def element_from(number: int, operand: bytes, symbol: str) -> Element:
+    """An element from the fields of Intel's struct."""
+    kind = name_of(ELEMENT_KINDS, number)
+    if kind.endswith("_SYMBOL"):
+        return Element(kind, (symbol,))
+    arguments = struct.unpack_from(OPERANDS.get(kind, ""), operand)
+    return Element(kind, (name_of(OPERATIONS, arguments[0]),) if kind == "OPERATION" else arguments)
 
 
 @dataclass(frozen=True)
@@ -93,6 +118,14 @@ class SetDefinition:
     def items(self, sampling: Sampling) -> tuple[Item, ...]:
         """The columns under one sampling type: the metrics, then the information items."""
         return tuple(item for item in self.metrics + self.information if item.api_mask & API_MASKS[sampling])
+
+    def describe(self, sampling: Sampling, domain: int = 0) -> tuple[Metric, ...]:
+        """The same as Level Zero's driver presents them, each with its equation."""
+        engines = "VectorEngineTotalCount" if "VectorEngineTotalCount" in self.symbols else "EuCoresTotalCount"
+        return tuple(
+            replace(describe(item, self.name, sampling, domain), equation=infix(item, sampling, engines))
+            for item in self.items(sampling)
+        )
 
 
 def describe(item: Item, group: str = "", sampling: Sampling = "time", domain: int = 0) -> Metric:

@@ -6,7 +6,7 @@ The structs are packed. A position counts from the start of the blob, and 0 mean
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from l0metrics.decode.equations import (
     DELTA_FUNCTIONS,
     ELEMENT_KINDS,
     INFORMATION_TYPES,
+    OPERANDS,
     OPERATIONS,
     RESULT_TYPES,
     Element,
@@ -22,6 +23,8 @@ from l0metrics.decode.equations import (
     Item,
     SetDefinition,
     Symbol,
+    element_from,
+    name_of,
 )
 from l0metrics.decode.frames import Buffer, as_bytes
 from l0metrics.errors import DataError
@@ -43,13 +46,6 @@ _POSITION = struct.Struct("<q")
 
 _NUMBER_TYPES = (np.uint32, np.uint64, np.float32, np.bool_)  # A symbol's type is its index here, or:
 _TEXT_TYPE, _BYTES_TYPE = 4, 5
-_OPERANDS = {
-    **dict.fromkeys(("OPERATION", "RD_UINT8", "RD_UINT16", "RD_UINT32", "RD_UINT64", "RD_FLOAT"), "<I"),
-    "RD_BITFIELD": "<3I",
-    "RD_40BIT_CNTR": "<I8xI",
-    "IMM_UINT64": "<Q",
-    "IMM_FLOAT": "<f",
-}
 
 
 def read_export(blob: Buffer) -> tuple[SetDefinition | None, bytes]:
@@ -91,11 +87,6 @@ def _assemble(source: int, head: Buffer, raw: Buffer) -> bytes:
     return b"".join([_HEADER.pack(source, *_VERSION, len(head), len(data)), head[_HEADER.size :], data])
 
 
-def _name(names: Sequence[str], number: int, otherwise: str = "") -> str:
-    """An unknown number costs only the metric that uses it, so it is no error yet."""
-    return names[number] if number < len(names) else otherwise or f"number {number}"
-
-
 class _Reader:
     def __init__(self, blob: bytes) -> None:
         self._blob = blob
@@ -126,12 +117,12 @@ class _Reader:
         name, short_name, group, long_name = map(self._text, texts)
         return Item(
             *(name, short_name, group, long_name, self._text(unit), api_mask),
-            type=_name(METRIC_TYPES, kind, "raw"),
-            result_type=_name(RESULT_TYPES, result),
+            type=name_of(METRIC_TYPES, kind, "raw"),
+            result_type=name_of(RESULT_TYPES, result),
             usage_flags=usage,
             stream_read=self._equation(stream),
             query_read=self._equation(query),
-            delta=_name(DELTA_FUNCTIONS, delta),
+            delta=name_of(DELTA_FUNCTIONS, delta),
             delta_bits=bits,
             normalization=self._equation(normalization),
             max_value=self._equation(maximum),
@@ -143,23 +134,19 @@ class _Reader:
         return Item(
             *(name, short_name, group, long_name, self._text(unit), api_mask),
             information=True,
-            type=_name(INFORMATION_TYPES, kind, "value"),
+            type=name_of(INFORMATION_TYPES, kind, "value"),
             stream_read=self._equation(stream),
             query_read=self._equation(query),
-            delta=_name(DELTA_FUNCTIONS, overflow),
+            delta=name_of(DELTA_FUNCTIONS, overflow),
             delta_bits=bits,
         )
 
     def _equation(self, field: bytes) -> Equation:
         count, at = _EQUATION.unpack(field)
-        return tuple(self._element(*fields) for fields in self._table(_ELEMENT, at, count))
-
-    def _element(self, symbol: int, operand: bytes, number: int) -> Element:
-        kind = _name(ELEMENT_KINDS, number)
-        if kind.endswith("_SYMBOL"):
-            return Element(kind, (self._text(symbol),))
-        arguments = struct.unpack_from(_OPERANDS.get(kind, ""), operand)
-        return Element(kind, (_name(OPERATIONS, arguments[0]),) if kind == "OPERATION" else arguments)
+        return tuple(
+            element_from(kind, operand, self._text(symbol))
+            for symbol, operand, kind in self._table(_ELEMENT, at, count)
+        )
 
     def _table(self, entry: struct.Struct, at: int, count: int) -> Iterable[tuple[Any, ...]]:
         return entry.iter_unpack(self._bytes(at, count * entry.size))
@@ -231,7 +218,7 @@ class _Writer:
         symbol = self._text(str(arguments[0])) if kind.endswith("_SYMBOL") else 0
         if kind == "OPERATION":
             arguments = (OPERATIONS.index(str(arguments[0])),)
-        operand = struct.pack(_OPERANDS[kind], *arguments) if kind in _OPERANDS else b""
+        operand = struct.pack(OPERANDS[kind], *arguments) if kind in OPERANDS else b""
         return _ELEMENT.pack(symbol, operand, ELEMENT_KINDS.index(kind))
 
     def _text(self, text: str) -> int:

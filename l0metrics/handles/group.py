@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -82,7 +83,7 @@ class MetricGroup(Handle, ABC):
     def metrics(self) -> list[Metric]:
         """Its metrics, in the order of the columns."""
         with self._in_use():
-            return list(self._metrics)
+            return list(self._explained_metrics)
 
     def metric(self, name: str) -> Metric:
         """The metric of that name, in any letter case."""
@@ -157,6 +158,14 @@ class MetricGroup(Handle, ABC):
     @cached_property
     def _metrics(self) -> list[Metric]:
         return self._list_metrics()
+
+    @cached_property
+    def _explained_metrics(self) -> list[Metric]:
+        """With equations, which take an export. Searching a thousand groups does without them."""
+        equations = {}
+        with suppress(UnsupportedError, UsageError, DataError):
+            equations = {metric.name: metric.equation for metric in self._leaves[0]._metric_set.metrics}
+        return [replace(metric, equation=equations.get(metric.name, "")) for metric in self._metrics]
 
     @cached_property
     def _leaves(self) -> list[MetricGroup]:

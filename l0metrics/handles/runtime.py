@@ -39,6 +39,8 @@ class Runtime(Handle):
 
         `api.new("struct name")` fills in `stype`, and constants are attributes too. Handles may be ours, integers,
         or cffi or ctypes pointers. A wrong argument here can crash the process.
+
+        With `backend="mdapi"` this is that library's adapter group instead.
         """
         return self.devices[0].api
 
@@ -67,6 +69,12 @@ class Runtime(Handle):
             return found
         known = ", ".join(f"{part._label} ({part.name})" for device in devices for part in (device, *device.tiles))
         raise NotFoundError(f'No device {selector!r}. Give an index, "0.1" for a tile, or a PCI address: {known}.')
+
+    def _chosen(self, selector: object) -> list[Device]:
+        """The same for a selector that may be "all"."""
+        return (
+            self.devices if isinstance(selector, str) and selector.strip().lower() == "all" else [self.device(selector)]
+        )
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else [device.name for device in self._devices]

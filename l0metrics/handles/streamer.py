@@ -19,9 +19,13 @@ if TYPE_CHECKING:
 # The driver doubles this, multiplies it by the report size in 32 bits, and stops at 128 MiB anyway.
 MOST_NOTIFY_REPORTS = 262_144
 MOST_BUFFER_BYTES = 2**30
+READ_BYTES = 1 << 20
 _BUFFERED_NS = 4_000_000_000
 _POLL_NS = 1_000_000
 
+USED_HERE = Obstacle(
+    "This process already has a streamer, tracer or query open on these counters.", "Close it first.", BusyError
+)
 OA_UNIT_BUSY = Obstacle(
     "The counter unit serves one stream on the whole machine, and another process seems to hold it: a profiler, "
     "a monitor such as xpu-smi, or a child that was forked during an earlier profile.",

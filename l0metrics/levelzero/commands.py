@@ -11,9 +11,8 @@ from l0metrics.errors import BusyError, DriverError, UnsupportedError
 from l0metrics.handles.commands import CommandList
 from l0metrics.handles.group import MetricGroup
 from l0metrics.handles.queries import QueryPool, QuerySlots
-from l0metrics.handles.streamer import OA_UNIT_BUSY
+from l0metrics.handles.streamer import OA_UNIT_BUSY, USED_HERE
 from l0metrics.levelzero.events import create_events
-from l0metrics.levelzero.stream import USED_HERE
 
 if TYPE_CHECKING:
     from l0metrics.levelzero.device import LevelZeroDevice

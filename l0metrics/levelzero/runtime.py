@@ -38,8 +38,8 @@ class LevelZeroRuntime(Runtime):
 
 
 def _drivers(machine: Machine) -> list[Driver]:
+    api = machine.level_zero()
     if "drivers" not in machine.shared:
-        api = machine.level_zero()
         if _enabled_by_variable() and machine.stall_unit_busy(None):
             raise STALL_UNIT_BUSY.error("Cannot start Level Zero with ZET_ENABLE_METRICS=1")
         try:

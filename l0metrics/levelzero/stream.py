@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from l0metrics.abi import address_of, constants, ffi, new
 from l0metrics.errors import BusyError, DriverError
-from l0metrics.handles.streamer import OA_UNIT_BUSY, StreamRequest, TileStream
+from l0metrics.handles.streamer import OA_UNIT_BUSY, READ_BYTES, USED_HERE, StreamRequest, TileStream
 from l0metrics.host import Obstacle
 from l0metrics.levelzero.events import create_events
 
@@ -19,11 +19,7 @@ STALL_UNIT_BUSY = Obstacle(
     "Stop that profiler (VTune, unitrace or another l0metrics); `sudo fuser -v /dev/dri/renderD*` lists candidates.",
     BusyError,
 )
-USED_HERE = Obstacle(
-    "This process already has a streamer, tracer or query open on these counters.", "Close it first.", BusyError
-)
 
-_READ_BYTES = 1 << 20
 _ALL_REPORTS = 2**32 - 1
 # A stall buffer has a fixed size, and the kernel refuses a threshold beyond it.
 _STALL_NOTIFY_REPORTS = 1024
@@ -86,7 +82,7 @@ class LevelZeroStream(TileStream):
         self.address = address_of(self._handle)
         self.period_ns = wanted.samplingPeriod
         self.buffer_bytes = self._size[0]
-        self._buffer = ffi.new("uint8_t[]", _READ_BYTES // self._report_size * self._report_size)
+        self._buffer = ffi.new("uint8_t[]", READ_BYTES // self._report_size * self._report_size)
 
     def fetch(self) -> None:
         if self._event:

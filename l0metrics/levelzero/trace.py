@@ -12,6 +12,7 @@ from l0metrics.abi import Api, CData, address_of, constants, ffi, new
 from l0metrics.decode import stall
 from l0metrics.errors import DataError, DriverError, UnsupportedError
 from l0metrics.handles.group import MetricGroup
+from l0metrics.handles.streamer import READ_BYTES
 from l0metrics.handles.trace import FOREIGN_DATA, Trace, TraceDecoder
 from l0metrics.handles.typed_values import narrow
 from l0metrics.levelzero.events import create_events
@@ -29,7 +30,6 @@ _ENTRY = np.dtype(
         "itemsize": 32,
     }
 )
-_READ_BYTES = 1 << 20
 _MOST_READS = 256  # A tracer may write as fast as we read.
 _READ_OUTCOMES = (constants.ZE_RESULT_NOT_READY, constants.ZE_RESULT_WARNING_DROPPED_DATA)
 
@@ -49,7 +49,7 @@ class _NativeTrace(Trace):
         handles = [ffi.cast("zet_metric_group_handle_t", group._address) for group in groups]
         with ExitStack() as cleanup:
             self._event = create_events(device, 1, cleanup)[0] if notify_bytes else None
-            wanted = new("zet_metric_tracer_exp_desc_t", notifyEveryNBytes=notify_bytes or _READ_BYTES)
+            wanted = new("zet_metric_tracer_exp_desc_t", notifyEveryNBytes=notify_bytes or READ_BYTES)
             created, event = new("zet_metric_tracer_exp_handle_t"), self._event.handle if self._event else ffi.NULL
             self.call("TracerCreate", device._context, device._handle, len(handles), handles, wanted, event, created)
             self.handle = created[0]
@@ -57,7 +57,7 @@ class _NativeTrace(Trace):
             self._cleanup = cleanup.pop_all()
         self.address = address_of(self.handle)
         self._running = False
-        self._buffer = ffi.new("uint8_t[]", _READ_BYTES)
+        self._buffer = ffi.new("uint8_t[]", READ_BYTES)
 
     def call(self, action: str, *args: object, allow: Container[int] = ()) -> int:
         return self.api.call(f"{self.prefix}Metric{action}Exp", *args, allow=allow)

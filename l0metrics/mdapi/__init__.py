@@ -1,0 +1,1 @@
+"""The handles, implemented over Intel's Metrics Discovery library, and that library as Python objects."""
