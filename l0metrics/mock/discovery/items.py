@@ -46,9 +46,7 @@ class Equation(Object, ctype="md_equation"):
         return {"kind": equations.ELEMENT_KINDS.index(element.kind), "operand": operand, "symbol": self.text(symbol)}
 
 
-class _Described(Object, ctype="md_information"):
-    """What metrics and information items have in common."""
-
+class Information(Object, ctype="md_information"):
     def __init__(self, owner: Object, item: Item, index: int) -> None:
         super().__init__(owner)
         self.item = item
@@ -77,15 +75,15 @@ class _Described(Object, ctype="md_information"):
             "delta_bits": item.delta_bits,
         }
 
-
-class Information(_Described, ctype="md_information"):
     @cached_property
     def params(self) -> CData:
         kind = equations.INFORMATION_TYPES.index(self.item.type)
         return ffi.new("md_information_params *", self._fields() | {"type": kind})
 
 
-class Metric(_Described, ctype="md_metric"):
+class Metric(Information, ctype="md_metric"):
+    """It has the fields of an information item, and more."""
+
     @cached_property
     def params(self) -> CData:
         own = {

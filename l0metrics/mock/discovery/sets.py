@@ -80,16 +80,18 @@ class Set(Object, ctype="md_set"):
     def CalculateMetrics(
         self, raw: CData, raw_bytes: int, out: CData, out_bytes: int, rows: CData, max_out: CData, max_bytes: int
     ) -> None:
-        require(raw, out)
+        require(self._filter != NO_FILTER, self._metrics, otherwise=Code.ERROR_GENERAL)
         if not raw_bytes:
             return
-        require(self._filter != NO_FILTER, self._metrics, otherwise=Code.ERROR_GENERAL)
+        require(raw, out)
         sampling: Sampling = "time" if self._filter & _STREAM else "event"
         metric_set = compiled(self._group.model.key, self.oa_set, sampling)
         reports, rest = divmod(raw_bytes, metric_set.report_size)
-        require(not rest, _holds(out_bytes, reports, len(metric_set.metrics)))
+        room, spare = divmod(out_bytes, len(metric_set.metrics) * _VALUE_SIZE)
+        needed = reports - (sampling == "time" and not self.last_report)
+        require(not rest, room >= needed, not spare)
         wants_max = bool(max_out and max_bytes)
-        require(not wants_max or _holds(max_bytes, reports, len(self._metrics)))
+        require(not wants_max or max_bytes >= needed * len(self._metrics) * _VALUE_SIZE)
 
         data = ffi.buffer(raw, raw_bytes)[:]
         if sampling == "time":
@@ -111,11 +113,6 @@ class Set(Object, ctype="md_set"):
     @cached_property
     def _all_information(self) -> list[Information]:
         return [Information(self, item, index) for index, item in enumerate(self.oa_set.definition.information)]
-
-
-def _holds(size: int, rows: int, columns: int) -> bool:
-    room, rest = divmod(size, columns * _VALUE_SIZE)
-    return room >= rows and not rest
 
 
 def _write(out: CData, columns: Sequence[Column]) -> None:
