@@ -40,7 +40,7 @@ def test_an_unknown_name_gets_a_hint(mistake, hint):
 @pytest.mark.parametrize(
     ("fault", "group", "error"),
     [
-        ("no_loader", "ComputeBasic", l0.UnsupportedError),
+        ("no_loader", "EuStallSampling", l0.NotFoundError),
         ("node_denied", "ComputeBasic", l0.PermissionDeniedError),
         ("paranoid", "ComputeBasic", l0.PermissionDeniedError),
         ("oa_busy", "ComputeBasic", l0.BusyError),
