@@ -52,12 +52,17 @@ def is_framed(raw: Buffer) -> bool:
 
 def split_oa(raw: Buffer) -> dict[int, memoryview]:
     """Each tile's reports, from any number of joined reads. Data without frames is tile 0's."""
+    return _joined(oa_pieces(raw))
+
+
+def oa_pieces(raw: Buffer) -> dict[int, list[memoryview]]:
+    """As `split_oa`, but without a copy: each tile's reports stay in a piece per read."""
     return _split(raw, _oa_frame)
 
 
 def split_stall(raw: Buffer) -> dict[int, memoryview]:
     """Each tile's stall records, from any number of joined reads. Data without frames is tile 0's."""
-    return _split(raw, _stall_frame)
+    return _joined(_split(raw, _stall_frame))
 
 
 def whole_frames(data: memoryview, *, stalls: bool) -> int:
@@ -89,10 +94,10 @@ def join_stall(tiles: Sequence[Buffer]) -> bytes:
     return b"".join(parts)
 
 
-def _split(raw: Buffer, open_frame: Callable[[memoryview, int], _Frame]) -> dict[int, memoryview]:
+def _split(raw: Buffer, open_frame: Callable[[memoryview, int], _Frame]) -> dict[int, list[memoryview]]:
     data = as_bytes(raw)
     if not is_framed(data):
-        return {0: data}
+        return {0: [data]}
     found: dict[int, list[memoryview]] = defaultdict(list)
     start = 0
     while start < len(data):
@@ -101,7 +106,11 @@ def _split(raw: Buffer, open_frame: Callable[[memoryview, int], _Frame]) -> dict
         for tile, piece in pieces.items():
             found[tile].append(piece)
         start += size
-    return {tile: parts[0] if len(parts) == 1 else memoryview(b"".join(parts)) for tile, parts in sorted(found.items())}
+    return dict(sorted(found.items()))
+
+
+def _joined(tiles: dict[int, list[memoryview]]) -> dict[int, memoryview]:
+    return {tile: parts[0] if len(parts) == 1 else memoryview(b"".join(parts)) for tile, parts in tiles.items()}
 
 
 def _oa_frame(frame: memoryview, start: int) -> _Frame:

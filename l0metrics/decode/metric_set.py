@@ -9,7 +9,7 @@ import numpy as np
 
 from l0metrics import text
 from l0metrics.decode import frames, stall
-from l0metrics.decode.equations import API_MASKS, SetDefinition, describe
+from l0metrics.decode.equations import API_MASKS, SetDefinition
 from l0metrics.decode.export import read_export
 from l0metrics.decode.frames import Buffer
 from l0metrics.decode.graph import Graph, Node, needed_by
@@ -49,7 +49,7 @@ class MetricSet:
         self.name = definition.name if definition else stall.GROUP_NAME
         self.metrics: tuple[Metric, ...]
         if definition:
-            self.metrics = tuple(describe(item, self.name, sampling) for item in definition.items(sampling))
+            self.metrics = definition.describe(sampling)
         else:
             self.metrics = self._stall_layout.metrics if sampling == "time" else ()
         if not self.metrics:
@@ -83,8 +83,9 @@ class MetricSet:
         upper limits instead, which information columns do not have.
         """
         data = frames.as_bytes(self._raw if raw is None else raw)
+        tiles: Mapping[int, Buffer]
         if self._definition:
-            tiles = frames.split_oa(data)
+            tiles = frames.oa_pieces(data)
             nodes = self._select(columns, self._graph.maxima if max_values else self._graph.values)
             values, counts = self._calculate(tiles.values(), nodes)
         elif max_values:
@@ -105,7 +106,7 @@ class MetricSet:
     def _evaluate_pieces(self, pieces: Sequence[Buffer], columns: Sequence[str]) -> dict[str, Column]:
         """The rows of several pieces of bare data, each evaluated by itself. Stall counts are added up."""
         if self._definition:
-            return self._calculate(pieces, self._select(columns, self._graph.values))[0]
+            return self._calculate([[piece] for piece in pieces], self._select(columns, self._graph.values))[0]
         table = self.evaluate(b"".join(pieces), columns)
         return {name: table[name] for name in table}
 
@@ -179,10 +180,12 @@ class MetricSet:
                 raise DataError(f"Cannot calculate {name} of {self.name}: {node}.")
         return nodes
 
-    def _calculate(self, tiles: Iterable[Buffer], nodes: Mapping[str, Node]) -> tuple[dict[str, Column], Sequence[int]]:
-        """The columns, and how many of their rows each tile gave."""
+    def _calculate(
+        self, tiles: Iterable[Sequence[Buffer]], nodes: Mapping[str, Node]
+    ) -> tuple[dict[str, Column], Sequence[int]]:
+        """The columns, and how many of their rows each tile gave. A tile's pieces continue each other."""
         plan = self._plan(tuple(nodes.values()))
-        by_tile = [frames.as_records(data, self.report_size) for data in tiles]
+        by_tile = [[frames.as_records(piece, self.report_size) for piece in pieces] for pieces in tiles]
         counts = [plan.rows(reports) for reports in by_tile]
         columns = plan.allocate(sum(counts))
         start = 0

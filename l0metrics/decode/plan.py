@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from l0metrics.decode.operations import FUNCTIONS, Values
 from l0metrics.decode.reads import group_into_banks
 from l0metrics.table import Column
 
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 12_000  # Enough to hide the cost of a NumPy call, while a few columns still fit the cache.
 _MOST_BLOCK_VALUES = 1 << 21  # Bounds the working memory of a set with very many steps.
 _ALIGNMENT = 64
+_COUNTER = np.dtype(np.uint64)
 
 
 class _Step(NamedTuple):
@@ -25,8 +26,27 @@ class _Step(NamedTuple):
     function: Callable[..., Values] | None
     operands: list[int]
     result: int
+    dtype: np.dtype[Any]
     columns: list[int]
     spent: list[int]
+
+
+class _Block(NamedTuple):
+    """The same few rows of each output column."""
+
+    outputs: list[Column]
+    length: int
+
+    def place(self, columns: list[int], dtype: np.dtype[Any]) -> Column:
+        """Where to calculate the values of these columns: in the first of them if possible, which saves a copy."""
+        if columns and self.outputs[columns[0]].dtype == dtype:
+            return self.outputs[columns[0]]
+        return np.empty(self.length, dtype)
+
+    def store(self, columns: list[int], values: Values) -> None:
+        for column in columns:
+            if self.outputs[column] is not values:
+                self.outputs[column][:] = values
 
 
 class Plan:
@@ -46,7 +66,7 @@ class Plan:
 
         reads = {node.read: node for node in nodes if node.read}
         self._banks = [
-            (bank, [(row, slot[reads[read]], columns[reads[read]]) for read, row in bank.rows.items()])
+            (bank, [(slot[reads[read]], columns[reads[read]]) for read in bank.rows])
             for bank in group_into_banks(reads)
         ]
 
@@ -57,12 +77,12 @@ class Plan:
             read_later.update(node.operands)
             function = None if node.step == "previous" else FUNCTIONS[node.step]
             operands = [slot[operand] for operand in node.operands]
-            self._steps.append(_Step(function, operands, slot[node], columns[node], spent))
+            self._steps.append(_Step(function, operands, slot[node], np.dtype(node.dtype), columns[node], spent))
         self._steps.reverse()
 
-    def rows(self, reports: Column) -> int:
-        """How many rows these reports give."""
-        return max(len(reports) - self._overlap, 0)
+    def rows(self, pieces: Sequence[Column]) -> int:
+        """How many rows these pieces of reports give."""
+        return max(sum(map(len, pieces)) - self._overlap, 0)
 
     def allocate(self, rows: int) -> list[Column]:
         """Empty columns. They are cut from one allocation, which the kernel can back with huge pages."""
@@ -71,44 +91,66 @@ class Plan:
         starts = accumulate(sizes, initial=0)
         return [np.ndarray(rows, dtype, memory, start) for dtype, start in zip(self._dtypes, starts, strict=False)]
 
-    def run(self, reports: Column, out: Sequence[Column]) -> None:
-        """Fill a column for each output, from a matrix with a row of bytes for each report."""
-        rows = self.rows(reports)
+    def run(self, pieces: Sequence[Column], out: Sequence[Column]) -> None:
+        """Fill a column for each output, from consecutive matrices with a row of bytes for each report."""
+        rows = self.rows(pieces)
         block_rows = max(min(BLOCK_ROWS, self._most_rows, rows), 1)
         for column, constant in self._constant_columns:
             out[column][:] = constant
-        sizes = [bank.height * (block_rows + 1) for bank, _ in self._banks]
-        memory = np.empty((2, sum(sizes)), "<u8")
-        buffers = [memory[:, start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
+        scratch = np.empty(max((bank.height for bank, _ in self._banks), default=0) * (block_rows + 1), "<u8")
         values = list(self._constants)
         carried: dict[int, Values] = {}
+        blocks = _blocks(pieces, block_rows, self._overlap)
         with np.errstate(all="ignore"):
-            for start in range(0, rows, block_rows):
-                here = slice(start, min(start + block_rows, rows))
-                block = reports[start : here.stop + self._overlap]
-                for (bank, wanted), buffer in zip(self._banks, buffers, strict=True):
-                    counters = bank.load(block, self._overlap, *buffer)
-                    for row, slot, columns in wanted:
-                        values[slot] = counters[row]
-                        for column in columns:
-                            out[column][here] = values[slot]
-                for function, operands, slot, columns, spent in self._steps:
-                    if function:
-                        values[slot] = function(*[values[operand] for operand in operands])
+            for start, block in zip(range(0, rows, block_rows), blocks, strict=True):
+                length = len(block) - self._overlap
+                here = _Block([column[start : start + length] for column in out], length)
+                for bank, reads in self._banks:
+                    counters = [here.place(columns, _COUNTER) for _, columns in reads]
+                    bank.load(block, self._overlap, scratch, counters)
+                    for (slot, columns), counter in zip(reads, counters, strict=True):
+                        values[slot] = counter
+                        here.store(columns, counter)
+                for function, operands, slot, dtype, columns, spent in self._steps:
+                    arguments = [values[operand] for operand in operands]
+                    if function is None:
+                        values[slot], carried[slot] = _delay(arguments[0], carried.get(slot, 0), length)
+                    elif isinstance(function, np.ufunc):
+                        values[slot] = function(*arguments, out=here.place(columns, dtype))
                     else:
-                        values[slot], carried[slot] = _delay(values[operands[0]], carried.get(slot, 0), here)
-                    for column in columns:
-                        out[column][here] = values[slot]
+                        values[slot] = function(*arguments)
+                    here.store(columns, values[slot])
                     for done in spent:
                         values[done] = None  # The next result then lands in memory that is still cached.
+
+
+def _blocks(pieces: Sequence[Column], rows: int, overlap: int) -> Iterator[Column]:
+    """The reports for so many rows at a time. Only a block that spans several pieces is a copy."""
+    held: list[Column] = []
+    missing = rows + overlap
+    for piece in pieces:
+        start = 0
+        while len(piece) - start >= missing:
+            yield _join([*held, piece[start : start + missing]])
+            start += missing - overlap
+            held, missing = [], rows + overlap
+        if start < len(piece):
+            held.append(piece[start:])
+            missing -= len(held[-1])
+    if missing < rows:
+        yield _join(held)
+
+
+def _join(pieces: Sequence[Column]) -> Column:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 def _is_constant(node: Node) -> bool:
     return node.step == "constant"
 
 
-def _delay(values: Values, first: Values, rows: slice) -> tuple[Column, Values]:
+def _delay(values: Values, first: Values, rows: int) -> tuple[Column, Values]:
     """The values a row later, starting with `first`, and the one that falls off the end."""
-    delayed = np.empty(rows.stop - rows.start + 1, values.dtype)
+    delayed = np.empty(rows + 1, values.dtype)
     delayed[0], delayed[1:] = first, values
     return delayed[:-1], delayed[-1]

@@ -1,9 +1,10 @@
-"""Counters out of reports. Neighbouring counters are transposed and subtracted together, as the rows of a bank."""
+"""Counters out of reports. Neighbouring counters are transposed together, as the rows of a bank."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -48,15 +49,13 @@ class Bank:
     height: int = 0
     rows: dict[Read, int] = field(default_factory=dict)
 
-    def load(self, reports: Column, overlap: int, scratch: Column, out: Column) -> Column:
-        """A uint64 row per counter, from `overlap` more reports than the rows are long.
+    def load(self, reports: Column, overlap: int, scratch: Column, out: Sequence[Column]) -> None:
+        """Fill a uint64 column for each of `rows`, from `overlap` more reports than the columns are long.
 
-        The flat uint64 buffers need room for a value per counter and report. The result lies in one of them.
+        The flat uint64 `scratch` needs room for a value per counter and report.
         """
         read = self.first
-        count = len(reports)
-        flat = scratch[: self.height * count]
-        fields = flat.reshape(self.height, count)
+        fields = scratch[: self.height * len(reports)].reshape(self.height, -1)
         if read.high_byte is None:
             self._transpose(reports, read.offset, read.size, fields)
         else:
@@ -64,15 +63,12 @@ class Bank:
             self._transpose(reports, read.offset, 4, halves[:, 0::2])
             self._transpose(reports, read.high_byte, 1, halves[:, 1::2])
         if read.bit_field:
-            flat >>= np.uint64(read.bit_field[0])
-            flat &= np.uint64(2 ** read.bit_field[1] - 1)
-        if read.delta in ("GET_LAST", "COUNTED"):
-            return fields[:, overlap:]
-        if read.delta == "GET_PREVIOUS":
-            return fields[:, :-1]
-        # One flat pass is faster than a pass per row. What it makes of two rows' ends is cut off again.
-        self._combine(flat[:-1], flat[1:], out[: len(flat) - 1], count)
-        return out[: len(flat)].reshape(fields.shape)[:, :-1]
+            fields >>= np.uint64(read.bit_field[0])
+            fields &= np.uint64(2 ** read.bit_field[1] - 1)
+        previous, last = fields[:, : len(reports) - overlap], fields[:, overlap:]
+        combine = self._delta_function(fields)
+        for row, column in zip(self.rows.values(), out, strict=True):
+            combine(previous[row], last[row], column)
 
     def _transpose(self, reports: Column, offset: int, size: int, into: Column) -> None:
         fields = reports[:, offset : offset + self.height * size].view(f"<u{size}").T
@@ -80,24 +76,45 @@ class Bank:
         for start in range(0, len(reports), step):
             into[:, start : start + step] = fields[:, start : start + step]
 
-    def _combine(self, previous: Column, last: Column, out: Column, row_length: int) -> None:
+    def _delta_function(self, fields: Column) -> Callable[[Column, Column, Column], object]:
+        """The cheapest function of (previous, last, out) that is right for these fields."""
         read = self.first
         if read.delta != "N_BITS":
-            out[:] = (last | previous if read.delta == "BOOL_OR" else last ^ previous) != 0
-            return
-        np.subtract(last, previous, out=out)
+            return _PLAIN_DELTAS[read.delta]
         width = read.bit_field[1] if read.bit_field else 8 * read.size + 8 * (read.high_byte is not None)
         if width <= read.delta_bits < 64:
-            out &= np.uint64(2**read.delta_bits - 1)
-            return
-        wrapped = last < previous
-        wrapped[row_length - 1 :: row_length] = False
-        if not wrapped.any():
-            return
-        if read.delta_bits == 64:
-            out -= wrapped  # Intel's library comes out one short of a true wrap.
-        else:
-            np.subtract(last | np.uint64(2**read.delta_bits), previous, out=out, where=wrapped)
+            return partial(_masked_delta, np.uint64(2**read.delta_bits - 1))
+        # One flat pass is faster than a pass per row. It also compares the ends of adjacent rows, which is undone.
+        flat, length = fields.reshape(-1), fields.shape[1]
+        fell = flat[1:] < flat[:-1]
+        fell[length - 1 :: length] = False
+        return partial(_wrapping_delta, read.delta_bits) if fell.any() else _delta
+
+
+def _delta(previous: Column, last: Column, out: Column) -> None:
+    np.subtract(last, previous, out)
+
+
+def _masked_delta(mask: np.uint64, previous: Column, last: Column, out: Column) -> None:
+    np.subtract(last, previous, out)
+    out &= mask
+
+
+def _wrapping_delta(bits: int, previous: Column, last: Column, out: Column) -> None:
+    np.subtract(last, previous, out)
+    wrapped = last < previous
+    if bits == 64:
+        out -= wrapped  # Intel's library comes out one short of a true wrap.
+    else:
+        np.subtract(last | np.uint64(2**bits), previous, out, where=wrapped)
+
+
+_PLAIN_DELTAS: dict[str, Callable[[Column, Column, Column], object]] = {
+    **dict.fromkeys(("GET_LAST", "COUNTED"), lambda _, last, out: np.copyto(out, last)),
+    "GET_PREVIOUS": lambda previous, _, out: np.copyto(out, previous),
+    "BOOL_OR": np.logical_or,
+    "BOOL_XOR": np.not_equal,
+}
 
 
 def group_into_banks(reads: Iterable[Read]) -> list[Bank]:

@@ -86,6 +86,16 @@ def test_joined_frames_continue_each_tile():
     assert table["Busy"].tolist() == [25] * 4 + [50] * 3
 
 
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=8), st.integers(1, 6), st.sampled_from(["time", "event"]))
+def test_reads_and_blocks_may_end_anywhere(sizes, block_rows, sampling):
+    counts = np.arange(sum(sizes)) ** 2
+    reads = np.split(np.repeat(counts, 4).astype("<u4").reshape(-1, 4), np.cumsum(sizes)[:-1])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "BLOCK_ROWS", block_rows)
+        table = small(sampling=sampling).evaluate(b"".join(frames.join_oa([read, read]) for read in reads))
+    assert table["GpuCoreClocks"].tolist() == (np.diff(counts) if sampling == "time" else counts).tolist() * 2
+
+
 def test_values_of_the_previous_row(monkeypatch):
     monkeypatch.setattr(plan, "BLOCK_ROWS", 2)
     decoder = small(metric("Before", normalization="prev$$Last"), metric("Last", "dw@12", delta="GET_LAST"))
@@ -195,8 +205,11 @@ def test_threads_share_a_set():
         assert [set(table["Bytes"].tolist()) for table in tables] == [{64 * gain} for gain in range(16)]
 
 
-def test_working_memory_does_not_grow_with_the_data():
+@pytest.mark.parametrize("joined", [False, True])
+def test_working_memory_does_not_grow_with_the_data(joined):
     raw, decoder = reports(500_000), small()
+    if joined:
+        raw = b"".join(frames.join_oa([read, read]) for read in np.split(raw, 100))
     tracemalloc.start()
     table = decoder.evaluate(raw)
     peak = tracemalloc.get_traced_memory()[1]

@@ -9,6 +9,7 @@ import pytest
 
 from l0metrics.decode import MetricSet, frames, metric_set, plan, stall
 from l0metrics.decode.export import read_export, with_raw, write_export
+from l0metrics.errors import DataError
 from tests.decode.catalog import FAMILIES, load_catalog
 
 GOLDEN_TYPES = ("uint32", "uint64", "float32", "bool")
@@ -126,6 +127,19 @@ def test_library_goldens(reference, family, monkeypatch):
         assert_goldens(entry, goldens, raws[entry.raw_key])
         if entry.group == "OA":
             assert MetricSet(entry.definition, entry.metric_set().sampling).report_size == entry.report_size
+
+
+@pytest.mark.parametrize(("part", "max_values"), [("values", False), ("max", True)])
+def test_by_default_only_the_equation_with_too_few_operands_is_refused(reference, part, max_values):
+    goldens = np.load(reference / "mdapi/CUSTOM/goldens.npz")
+    for entry in load_catalog(reference / "mdapi/CUSTOM"):
+        decoder, raw, expected = entry.metric_set(), goldens[entry.raw_key], goldens[f"{entry.key}/{part}"]
+        with pytest.raises(DataError, match=r"TooFewOperands.*too few operands for UADD"):
+            decoder.evaluate(raw, ["TooFewOperands"], max_values=max_values)
+        with pytest.warns(UserWarning, match="TooFewOperands of .* is left out"):
+            table = decoder.evaluate(raw, max_values=max_values)
+        refused = [metric.name for metric in decoder.metrics].index("TooFewOperands")
+        np.testing.assert_array_equal(bits(table, table.columns), np.delete(expected, refused, axis=1))
 
 
 @pytest.mark.parametrize("family", ["CUSTOM", "TGL_GT2"])
