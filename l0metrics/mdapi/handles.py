@@ -132,7 +132,8 @@ def _describe(adapter: Adapter, device: MetricsDevice, index: int, tile: int | N
         "<4H3B4xB", INTEL_VENDOR_ID, adapter.device_id, revision, place[0] & 0xFFFF, *place[1:], last_byte
     )
     return DeviceInfo(
-        name=adapter.name,
+        # On Linux the library names an adapter after its device node.
+        name=f"Intel GPU {adapter.device_id:#06x}" if adapter.name.startswith("/") else adapter.name,
         index=index,
         tile=tile,
         family=("adl" if platform.name.startswith("adl") else platform.name) if platform else "",
