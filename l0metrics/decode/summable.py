@@ -57,7 +57,7 @@ class Summable:
 
     def terms(self, raw: Buffer) -> Column:
         """float64 of shape (width, rows): what each counter gained in each row of one tile's bare reports."""
-        reports = as_records(raw, self._report_size)
+        reports = [as_records(raw, self._report_size)]
         terms = np.empty((self.width, self._plan.rows(reports)))
         self._plan.run(reports, list(terms))
         return terms
