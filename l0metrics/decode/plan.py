@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from l0metrics.table import Column
 BLOCK_ROWS = 12_000  # Enough to hide the cost of a NumPy call, while a few columns still fit the cache.
 _MOST_BLOCK_VALUES = 1 << 21  # Bounds the working memory of a set with very many steps.
 _ALIGNMENT = 64
-_COUNTER = np.dtype(np.uint64)
 
 
 class _Step(NamedTuple):
@@ -26,7 +25,6 @@ class _Step(NamedTuple):
     function: Callable[..., Values] | None
     operands: list[int]
     result: int
-    dtype: np.dtype[Any]
     columns: list[int]
     spent: list[int]
 
@@ -35,13 +33,10 @@ class _Block(NamedTuple):
     """The same few rows of each output column."""
 
     outputs: list[Column]
-    length: int
 
-    def place(self, columns: list[int], dtype: np.dtype[Any]) -> Column:
+    def place(self, columns: list[int], spare: Column) -> Column:
         """Where to calculate the values of these columns: in the first of them if possible, which saves a copy."""
-        if columns and self.outputs[columns[0]].dtype == dtype:
-            return self.outputs[columns[0]]
-        return np.empty(self.length, dtype)
+        return self.outputs[columns[0]] if columns and self.outputs[columns[0]].dtype == spare.dtype else spare
 
     def store(self, columns: list[int], values: Values) -> None:
         for column in columns:
@@ -77,7 +72,7 @@ class Plan:
             read_later.update(node.operands)
             function = None if node.step == "previous" else FUNCTIONS[node.step]
             operands = [slot[operand] for operand in node.operands]
-            self._steps.append(_Step(function, operands, slot[node], np.dtype(node.dtype), columns[node], spent))
+            self._steps.append(_Step(function, operands, slot[node], columns[node], spent))
         self._steps.reverse()
 
     def rows(self, pieces: Sequence[Column]) -> int:
@@ -97,26 +92,30 @@ class Plan:
         block_rows = max(min(BLOCK_ROWS, self._most_rows, rows), 1)
         for column, constant in self._constant_columns:
             out[column][:] = constant
-        scratch = np.empty(max((bank.height for bank, _ in self._banks), default=0) * (block_rows + 1), "<u8")
+        # One allocation, which malloc keeps for the next call. It gives many small ones back to the kernel.
+        tallest = max((bank.height for bank, _ in self._banks), default=0)
+        memory = np.empty((tallest + sum(len(reads) for _, reads in self._banks), block_rows + 1), "<u8")
+        scratch = memory[:tallest].reshape(-1)
         values = list(self._constants)
         carried: dict[int, Values] = {}
         blocks = _blocks(pieces, block_rows, self._overlap)
         with np.errstate(all="ignore"):
             for start, block in zip(range(0, rows, block_rows), blocks, strict=True):
                 length = len(block) - self._overlap
-                here = _Block([column[start : start + length] for column in out], length)
+                here = _Block([column[start : start + length] for column in out])
+                spare = iter(memory[tallest:, :length])
                 for bank, reads in self._banks:
-                    counters = [here.place(columns, _COUNTER) for _, columns in reads]
+                    counters = [here.place(columns, next(spare)) for _, columns in reads]
                     bank.load(block, self._overlap, scratch, counters)
                     for (slot, columns), counter in zip(reads, counters, strict=True):
                         values[slot] = counter
                         here.store(columns, counter)
-                for function, operands, slot, dtype, columns, spent in self._steps:
+                for function, operands, slot, columns, spent in self._steps:
                     arguments = [values[operand] for operand in operands]
                     if function is None:
                         values[slot], carried[slot] = _delay(arguments[0], carried.get(slot, 0), length)
-                    elif isinstance(function, np.ufunc):
-                        values[slot] = function(*arguments, out=here.place(columns, dtype))
+                    elif columns and isinstance(function, np.ufunc):
+                        values[slot] = function(*arguments, out=here.outputs[columns[0]])
                     else:
                         values[slot] = function(*arguments)
                     here.store(columns, values[slot])
