@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from l0metrics.handles.tracer import Decoder, Tracer
     from l0metrics.metric import Metric
     from l0metrics.recording.recording import Recording
+    from l0metrics.registry.descriptor import PortableMetric
+    from l0metrics.registry.portable import metrics
     from l0metrics.table import Table
 
 _MODULES = {
@@ -66,6 +68,8 @@ _MODULES = {
     "handles.tracer": ["Decoder", "Tracer"],
     "metric": ["Metric"],
     "recording.recording": ["Recording"],
+    "registry.descriptor": ["PortableMetric"],
+    "registry.portable": ["metrics"],
     "table": ["Table"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
@@ -85,6 +89,7 @@ __all__ = [
     "MetricGroup",
     "NotFoundError",
     "PermissionDeniedError",
+    "PortableMetric",
     "Profile",
     "Query",
     "QueryPool",
@@ -95,6 +100,7 @@ __all__ = [
     "Tracer",
     "UnsupportedError",
     "load",
+    "metrics",
     "open",
     "profile",
     "region",

@@ -42,10 +42,13 @@ class Aggregation(Enum):
     LEVEL = auto()  # A mean weighted by time over both: percentages and frequencies.
     RATE = auto()  # A mean over time that adds up across tiles.
     ELAPSED = auto()  # Adds up over time, but passes on all tiles at once.
+    STATE = auto()  # Bits, each of which is set if it ever was.
     NONE = auto()  # Describes one report: stamps, flags and ids.
 
 
 def aggregation_of(metric: Metric) -> Aggregation:
+    if metric.type in ("level", "rate", "state"):  # Portable metrics say it outright.
+        return Aggregation[metric.type.upper()]
     # Intel's types alone do not tell: GpuTime is a duration or an event, and Gti*Throughput holds bytes.
     if metric.type in ("timestamp", "flag", "raw", "ip") or metric.name == "ReportReason":
         return Aggregation.NONE

@@ -9,7 +9,8 @@ from l0metrics import text
 from l0metrics.errors import NotFoundError, UnsupportedError, UsageError
 from l0metrics.handles.device import Device
 from l0metrics.handles.group import MetricGroup
-from l0metrics.registry.portable import PORTABLE, PRESETS, formula
+from l0metrics.registry.builtin import PRESETS
+from l0metrics.registry.portable import formula, portable_names
 
 What = str | MetricGroup | Iterable[str] | None
 
@@ -53,7 +54,7 @@ class Catalog:
 
     def expand(self, spelled: Iterable[object]) -> tuple[list[str], list[str]]:
         """The metrics that these names and presets stand for here, and those of them that were named singly."""
-        known = dict.fromkeys([*PRESETS, *PORTABLE, *self.names])
+        known = dict.fromkeys([*PRESETS, *portable_names(), *self.names])
         wanted, required = [], []
         for word in spelled:
             try:
@@ -105,7 +106,7 @@ def select(device: Device, what: What) -> Selection:
 def _check_single_word(catalog: Catalog, word: object) -> None:
     """One word may have been meant as a group too, so the error must suggest those as well."""
     device = catalog.device
-    known = dict.fromkeys([*(group.name for group in catalog.hardware), *PRESETS, *PORTABLE, *catalog.names])
+    known = dict.fromkeys([*(group.name for group in catalog.hardware), *PRESETS, *portable_names(), *catalog.names])
     try:
         text.find_name("group, metric or preset", word, known, f" on {device.name}")
     except NotFoundError as error:

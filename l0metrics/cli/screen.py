@@ -18,7 +18,7 @@ from l0metrics.recording import columns
 from l0metrics.recording.activity import ACTIVE, while_active
 from l0metrics.recording.recording import Recording
 from l0metrics.recording.streams import StallStream
-from l0metrics.registry.portable import PRESETS, STALL_REASONS
+from l0metrics.registry.builtin import PRESETS, STALL_REASONS
 from l0metrics.table import Table
 
 _LABELS = {

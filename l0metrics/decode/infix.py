@@ -20,9 +20,19 @@ _OPERATORS = {
         for kind in "UF"
         for name, symbol in (("GT", ">"), ("LT", "<"), ("GTE", ">="), ("LTE", "<="))
     },
-    "OR": ("|", 2), "XOR": ("^", 3), "AND": ("&", 4), "LSHIFT": ("<<", 5), "RSHIFT": (">>", 5),
-    "UADD": ("+", _SUM), "FADD": ("+", _SUM), "USUB": ("-", _SUM), "FSUB": ("-", _SUM),
-    "UMUL": ("*", _PRODUCT), "FMUL": ("*", _PRODUCT), "UDIV": ("//", _PRODUCT), "FDIV": ("/", _PRODUCT),
+    "OR": ("|", 2),
+    "XOR": ("^", 3),
+    "AND": ("&", 4),
+    "LSHIFT": ("<<", 5),
+    "RSHIFT": (">>", 5),
+    "UADD": ("+", _SUM),
+    "FADD": ("+", _SUM),
+    "USUB": ("-", _SUM),
+    "FSUB": ("-", _SUM),
+    "UMUL": ("*", _PRODUCT),
+    "FMUL": ("*", _PRODUCT),
+    "UDIV": ("//", _PRODUCT),
+    "FDIV": ("/", _PRODUCT),
 }
 _FUNCTIONS = {"UMIN": "min", "FMIN": "min", "UMAX": "max", "FMAX": "max", "XNOR": "xnor"}
 _READS = {"RD_UINT8": "u8", "RD_UINT16": "u16", "RD_UINT32": "u32", "RD_UINT64": "u64", "RD_FLOAT": "f32"}

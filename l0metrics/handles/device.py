@@ -17,6 +17,7 @@ from l0metrics.handles.extensions import Extensions
 from l0metrics.handles.group import MetricGroup, Timestamps
 from l0metrics.handles.handle import Handle
 from l0metrics.handles.schedule import Schedule
+from l0metrics.handles.sensors import Sensors
 from l0metrics.handles.trace import Trace
 from l0metrics.handles.tracer import Tracer
 from l0metrics.host import Obstacle
@@ -174,6 +175,10 @@ class Device(Handle, ABC):
 
     def _extensions(self) -> Extensions:
         return Extensions()
+
+    def _sensors(self) -> list[Sensors]:
+        """New readers, each with its own last reading. Empty if there is no telemetry. Use them within `_in_use`."""
+        return []
 
     def _native_trace(self, groups: list[MetricGroup], notify_bytes: int | None) -> Trace:
         raise self._needs_level_zero("A driver's tracer")

@@ -8,8 +8,9 @@ from l0metrics import text
 from l0metrics.errors import NotFoundError
 from l0metrics.metric import Metric
 from l0metrics.recording.streams import Stream
+from l0metrics.registry.builtin import PRESETS
 from l0metrics.registry.expression import Expression, names_in
-from l0metrics.registry.portable import PORTABLE, PRESETS, formula
+from l0metrics.registry.portable import formula, metrics, portable_names
 
 Names = str | Iterable[str] | None
 
@@ -27,8 +28,8 @@ def inputs(expressions: Iterable[Expression]) -> list[str]:
 def available(streams: Sequence[Stream]) -> dict[str, Metric]:
     """The hardware metrics, then the portable ones that follow from them."""
     hardware = {name: metric for stream in streams for name, metric in stream.metrics.items()}
-    served = {name for stream in streams for name in formulas(stream, PORTABLE)}
-    return hardware | {name: metric.as_metric for name, metric in PORTABLE.items() if name in served}
+    served = {name for stream in streams for name in formulas(stream, portable_names())}
+    return hardware | {metric.name: metric._column for metric in metrics if metric.name in served}
 
 
 def select(streams: Sequence[Stream], names: str | Iterable[str]) -> dict[str, Metric]:
@@ -36,7 +37,9 @@ def select(streams: Sequence[Stream], names: str | Iterable[str]) -> dict[str, M
     known = available(streams)
     chosen: dict[str, Metric] = {}
     for spelled in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
-        name = text.find_name("metric", spelled, dict.fromkeys([*known, *PRESETS, *PORTABLE]), " in this recording")
+        name = text.find_name(
+            "metric", spelled, dict.fromkeys([*known, *PRESETS, *portable_names()]), " in this recording"
+        )
         found = {member: known[member] for member in PRESETS.get(name, [name]) if member in known}
         if not found:
             groups = ", ".join(dict.fromkeys(stream.info.group for stream in streams)) or "no counters"

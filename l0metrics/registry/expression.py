@@ -64,6 +64,12 @@ def names_in(expression: Expression) -> list[str]:
     return [expression] if isinstance(expression, str) else []
 
 
+def size_of(expression: Expression, size_of_name: Callable[[str], int]) -> int:
+    if isinstance(expression, Operation):
+        return 1 + size_of(expression.left, size_of_name) + size_of(expression.right, size_of_name)
+    return size_of_name(expression) if isinstance(expression, str) else 1
+
+
 def substitute(expression: Expression, meanings: Mapping[str, Expression]) -> Expression:
     if isinstance(expression, Operation):
         left, right = substitute(expression.left, meanings), substitute(expression.right, meanings)

@@ -1,101 +1,124 @@
-"""The portable metrics, and which hardware metrics each family makes them from."""
+"""The registry: looking metrics up, adding to them, and working out how a GPU gives one."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property
+import hashlib
+import re
+from collections.abc import Collection, Iterator
+from typing import get_args
 
-from l0metrics.metric import Metric
-from l0metrics.registry.expression import Expression, names_in, parse, substitute
+from l0metrics import text
+from l0metrics.errors import UsageError, not_found
+from l0metrics.registry.builtin import BUILT_IN, PRESETS
+from l0metrics.registry.descriptor import PortableMetric, Semantic, Source
+from l0metrics.registry.expression import Expression, names_in, size_of, substitute
 
+FIRST_USER_ID = 2**63
+MOST_TERMS = 200  # Of an expression with all its derived metrics written out.
 
-@dataclass(frozen=True)
-class PortableMetric:
-    name: str
-    unit: str
-    description: str
-    sources: tuple[str, ...]
-    """Expressions, of which the first whose inputs a group holds is used."""
-
-    @cached_property
-    def expressions(self) -> list[Expression]:
-        return [parse(source) for source in self.sources]
-
-    @property
-    def as_metric(self) -> Metric:
-        return Metric(self.name, self.unit, value_type="float64", description=self.description)
+_NAME = re.compile(r"[A-Za-z]\w{0,63}(\.[A-Za-z]\w{0,63}){0,7}", re.ASCII)
+_RESERVED = ("region", "calls", "duration_ns", "samples", "lost", "blur", "time_ns", "host", "rank", "device", "tile")
 
 
-PORTABLE = {
-    metric.name: metric
-    for metric in (
-        PortableMetric("gpu.busy", "percent", "Time in which the GPU had work", ("GPU_BUSY", "GpuBusy")),
-        PortableMetric(
-            "xve.active", "percent", "Time in which vector engines executed", ("XVE_ACTIVE", "XveActive", "EuActive")
-        ),
-        PortableMetric(
-            "xve.stall",
-            "percent",
-            "Time in which vector engines had threads, all waiting",
-            ("XVE_STALL", "XveStall", "EuStall"),
-        ),
-        PortableMetric(
-            "xve.occupancy",
-            "percent",
-            "Thread slots in use",
-            ("XVE_THREADS_OCCUPANCY_ALL", "XveThreadOccupancy", "EuThreadOccupancy"),
-        ),
-        PortableMetric(
-            "memory.read_bytes", "bytes", "Bytes read from GPU memory", ("GPU_MEMORY_BYTE_READ", "GtiReadThroughput")
-        ),
-        PortableMetric(
-            "memory.write_bytes",
-            "bytes",
-            "Bytes written to GPU memory",
-            ("GPU_MEMORY_BYTE_WRITE", "GtiWriteThroughput"),
-        ),
-        PortableMetric(
-            "memory.read_bandwidth", "bytes/s", "Rate of reads from GPU memory", ("memory.read_bytes / GpuTime * 1e9",)
-        ),
-        PortableMetric(
-            "memory.write_bandwidth", "bytes/s", "Rate of writes to GPU memory", ("memory.write_bytes / GpuTime * 1e9",)
-        ),
-        PortableMetric(
-            "memory.bandwidth",
-            "bytes/s",
-            "Rate of reads and writes",
-            ("memory.read_bandwidth + memory.write_bandwidth",),
-        ),
-        PortableMetric("l3.hit_rate", "percent", "L3 accesses that hit", ("100 * L3_HIT / (L3_HIT + L3_MISS)",)),
-        PortableMetric("clock.core", "MHz", "Mean core clock", ("AvgGpuCoreFrequencyMHz",)),
-    )
-}
+class Registry:
+    """The portable metrics. Iterate over it, or look one up by id or by name in any letter case."""
 
-_TRAFFIC = (
-    "memory.read_bytes",
-    "memory.write_bytes",
-    "memory.read_bandwidth",
-    "memory.write_bandwidth",
-    "memory.bandwidth",
-)
-STALL_REASONS = (
-    *("Active", "PSDepStall", "ControlStall", "PipeStall", "SendStall", "DistStall", "SbidStall", "SyncStall"),
-    *("InstrFetchStall", "OtherStall"),
-)
-PRESETS = {
-    "overview": ("gpu.busy", "xve.active", "xve.stall", "xve.occupancy", *_TRAFFIC, "l3.hit_rate", "clock.core"),
-    "memory": (*_TRAFFIC, "l3.hit_rate"),
-    "stalls": STALL_REASONS,
-}
+    def __init__(self) -> None:
+        self._by_name = {metric.name: metric for metric in BUILT_IN}
+
+    def __iter__(self) -> Iterator[PortableMetric]:
+        return iter(list(self._by_name.values()))
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __contains__(self, key: object) -> bool:
+        return self._find(key) is not None
+
+    def __getitem__(self, key: str | int) -> PortableMetric:
+        if (metric := self._find(key)) is None:
+            raise not_found("portable metric", key, [metric.name for metric in self])
+        return metric
+
+    def __repr__(self) -> str:
+        return f"<Registry of {', '.join(metric.name for metric in self)}>"
+
+    def register(
+        self, name: str, expression: str, *, unit: str = "", semantic: Semantic = "average", description: str = ""
+    ) -> PortableMetric:
+        """Add a metric of your own to this process, such as "XVE_INST_ISSUED_ALL / GpuCoreClocks".
+
+        The expression has numbers, hardware and portable names, + - * / and parentheses. It is parsed, never run.
+        A region's value is the expression of that region's totals. Registering a name again replaces it.
+        """
+        if not isinstance(name, str) or not _NAME.fullmatch(name) or name.casefold() in (*PRESETS, *_RESERVED):
+            raise UsageError(f'{name!r:.80} cannot name a metric. Use words joined by dots, as in "my.ipc".')
+        key, source = name.casefold(), Source(expression)
+        if key in self._by_name and self._by_name[key].id < FIRST_USER_ID:
+            raise UsageError(f"{name} is built in. Choose another name.")
+        if not (parts := [part.casefold() for part in names_in(source.tree)]):
+            raise UsageError(f"{expression!r} uses no metric.")
+        if key in self._needed_by(parts):
+            raise UsageError(f"{name} would depend on itself.")
+        for part in parts:
+            if "." in part:  # No hardware name has a dot, so this must be one of ours.
+                self[part]
+        semantic = text.find_name("semantic", semantic, get_args(Semantic))  # type: ignore[assignment]
+        # From the name, so that it is the same in every process.
+        number = FIRST_USER_ID | int.from_bytes(hashlib.sha256(key.encode()).digest()[:8], "big")
+        before = dict(self._by_name)
+        self._by_name[key] = PortableMetric(number, name, str(unit), semantic, str(description), (source,))
+        if any(self._terms(known, {}) > MOST_TERMS for known in self._by_name):
+            self._by_name = before
+            raise UsageError(f"With {name}, a metric written out in full would have more than {MOST_TERMS} terms.")
+        return self._by_name[key]
+
+    def _find(self, key: object) -> PortableMetric | None:
+        if isinstance(key, str):
+            return self._by_name.get(key.strip().casefold())
+        return next((metric for metric in self if metric.id == key), None)
+
+    def _inputs(self, key: str) -> list[str]:
+        sources = self._by_name[key].sources if key in self._by_name else ()
+        return [part.casefold() for source in sources for part in names_in(source.tree)]
+
+    def _needed_by(self, keys: list[str]) -> set[str]:
+        needed, waiting = set(), list(keys)
+        while waiting:
+            if (key := waiting.pop()) not in needed:
+                needed.add(key)
+                waiting += self._inputs(key)
+        return needed
+
+    def _terms(self, key: str, known: dict[str, int]) -> int:
+        if key not in known:
+            sources = self._by_name[key].sources if key in self._by_name else ()
+            sizes = [size_of(source.tree, lambda part: self._terms(part.casefold(), known)) for source in sources]
+            known[key] = 1 + max(sizes, default=0)
+        return known[key]
+
+
+metrics = Registry()
+"""The portable metrics of this process."""
+
+
+def portable_names() -> list[str]:
+    return [metric.name for metric in metrics]
 
 
 def formula(name: str, family: str, hardware: Collection[str]) -> Expression | None:
     """How to get a metric, hardware or portable, from these hardware metrics. None if they do not suffice."""
     if name in hardware:
         return name
-    for expression in PORTABLE[name].expressions if name in PORTABLE else ():
-        meanings = {part: found for part in names_in(expression) if (found := formula(part, family, hardware))}
-        if len(meanings) == len(names_in(expression)):
-            return substitute(expression, meanings)
+    if (metric := metrics._find(name)) is None:
+        return None
+    # Users may spell hardware names in any letter case. The built-in sources do not, which keeps searches fast.
+    spellings = {known.casefold(): known for known in hardware} if metric.id >= FIRST_USER_ID else {}
+    for source in metric.sources:
+        if source.families and family not in source.families:
+            continue
+        parts = names_in(source.tree)
+        meanings = {p: found for p in parts if (found := formula(spellings.get(p.casefold(), p), family, hardware))}
+        if len(meanings) == len(parts):
+            return substitute(source.tree, meanings)
     return None

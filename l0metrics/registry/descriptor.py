@@ -1,0 +1,68 @@
+"""What a portable metric is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from l0metrics.metric import Metric
+from l0metrics.registry.expression import Expression, parse
+
+Semantic = Literal["instant", "average", "cumulative", "delta", "state"]
+
+_PLOT_HINTS = {
+    "percent": "percentage", "bytes": "memory", "bytes/s": "bandwidth", "MHz": "frequency",
+    "W": "power", "J": "energy", "°C": "temperature",
+}
+# Levels of which a device has the sum of its tiles', not the mean.
+_EXTENSIVE_UNITS = ("W", "bytes")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One way to get a portable metric."""
+
+    expression: str
+    """Over hardware metrics and other portable ones."""
+    families: tuple[str, ...] = ()
+    """The GPU families on which it holds. Empty for all that have its inputs."""
+    basis: str = ""
+    """Where its factors come from."""
+
+    @cached_property
+    def tree(self) -> Expression:
+        return parse(self.expression)
+
+
+@dataclass(frozen=True)
+class PortableMetric:
+    """A quantity under one name on every GPU. Built-in ids and names never change."""
+
+    id: int
+    name: str
+    unit: str
+    semantic: Semantic
+    """How it aggregates: delta and cumulative add up, instant and average give a mean, and state any bit that was set."""
+    description: str = field(repr=False)
+    sources: tuple[Source, ...] = field(default=(), repr=False)
+    """The first whose inputs one group holds is used."""
+    sensor: bool = field(default=False, repr=False)
+    """Whether Sysman measures it, with no need of counters."""
+
+    @property
+    def value_kind(self) -> str:
+        """ "u64" for a set of bits, else "f64". Summaries hold both as float64, so that missing can be NaN."""
+        return "u64" if self.semantic == "state" else "f64"
+
+    @property
+    def plot_hint(self) -> str:
+        """How to draw it: percentage, memory, bandwidth, frequency, power, energy, temperature or number."""
+        return _PLOT_HINTS.get(self.unit, "number")
+
+    @cached_property
+    def _column(self) -> Metric:
+        kind = {"delta": "event", "cumulative": "event", "state": "state"}.get(self.semantic, "level")
+        if kind == "level" and (self.unit in _EXTENSIVE_UNITS or self.unit.endswith("/s")):
+            kind = "rate"
+        return Metric(self.name, self.unit, kind, "float64", self.description)
