@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from l0metrics.backend import open
     from l0metrics.capture.profile import Profile, profile
     from l0metrics.capture.regions import region
+    from l0metrics.doctor import diagnose
     from l0metrics.errors import (
         BusyError,
         ClosedError,
@@ -46,6 +47,7 @@ _MODULES = {
     "backend": ["open"],
     "capture.profile": ["Profile", "profile"],
     "capture.regions": ["region"],
+    "doctor": ["diagnose"],
     "errors": [
         "BusyError",
         "ClosedError",
@@ -99,6 +101,7 @@ __all__ = [
     "Table",
     "Tracer",
     "UnsupportedError",
+    "diagnose",
     "load",
     "metrics",
     "open",

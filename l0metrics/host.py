@@ -6,7 +6,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from l0metrics.errors import DriverError, PermissionDeniedError, UnsupportedError
@@ -15,8 +15,10 @@ from l0metrics.gpu import INTEL_VENDOR_ID
 MDAPI_LIBRARIES = {"libigdmd.so.1": "intel-metrics-discovery", "libigdml.so.1": "intel-metrics-library"}
 PARANOID_SETTINGS = {"xe": "dev.xe.observation_paranoid", "i915": "dev.i915.perf_stream_paranoid"}
 
+_ENTRY_POINTS = {"libigdmd.so.1": "OpenAdapterGroup", "libigdml.so.1": "ContextCreate_1"}
 _DISPLAY_CLASS = 0x03
-_CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
+_CAPABILITY_BITS = {"CAP_PERFMON": 38, "CAP_SYS_ADMIN": 21}
+NOT_FOUND = "not found"
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,17 @@ class Obstacle:
     def error(self, what_failed: str, refusal: DriverError | None = None) -> DriverError:
         """The exception to raise. `refusal` is the driver's answer, whose code alone rarely tells the cause."""
         if refusal is None or refusal.result is None:
-            return self.kind(f"{what_failed}. {self}")
-        message = f"{what_failed}: {refusal.function} returned {refusal.result}. {self}"
-        return self.kind(message, refusal.function, refusal.result)
+            error = self.kind(f"{what_failed}. {self}")
+        else:
+            message = f"{what_failed}: {refusal.function} returned {refusal.result}. {self}"
+            error = self.kind(message, refusal.function, refusal.result)
+        vars(error)["_obstacle"] = self
+        return error
+
+    @staticmethod
+    def behind(error: Exception) -> Obstacle | None:
+        """The obstacle that an exception was made from."""
+        return vars(error).get("_obstacle")
 
 
 @dataclass(frozen=True)
@@ -57,10 +67,14 @@ class Host:
     gpus: tuple[BusGpu, ...] = ()
     paranoid: bool = False
     """Whether the kernel driver keeps counters from processes without CAP_PERFMON."""
-    perfmon: bool = False
-    """Whether this process has CAP_PERFMON or CAP_SYS_ADMIN."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """Each paranoid setting as it was read. Two kernel drivers on one machine may differ."""
+    capabilities: tuple[str, ...] = ()
+    """Which of CAP_PERFMON and CAP_SYS_ADMIN this process has."""
     missing_mdapi: tuple[str, ...] = ()
     """Which of libigdmd.so.1 and libigdml.so.1 cannot be loaded."""
+    unusable_mdapi: tuple[str, ...] = ()
+    """A sentence for each of those that is there all the same."""
     container: bool = False
     hides_bus: str | None = None
     """The name of a system (Windows, WSL) where a GPU may be present although the bus shows none."""
@@ -98,14 +112,21 @@ class Host:
             fix = f"Run `sudo usermod -aG $(stat -c %G {gpu.render_node}) $USER` (usually render) and log in again."
         return Obstacle(f"This user may not open {gpu.render_node}.", fix, PermissionDeniedError)
 
+    def settings_in_use(self) -> dict[str, str]:
+        """The paranoid setting of each kernel driver that has a GPU, with its value."""
+        names = [PARANOID_SETTINGS[gpu.kernel_driver] for gpu in self.gpus if gpu.kernel_driver in PARANOID_SETTINGS]
+        return {name: self.settings.get(name, str(int(self.paranoid))) for name in names}
+
     def permission_obstacle(self) -> Obstacle | None:
-        if not self.paranoid or self.perfmon:
+        closed = [name for name, value in self.settings_in_use().items() if value not in ("", "0")]
+        if not closed or self.capabilities:
             return None
-        setting = next(PARANOID_SETTINGS[g.kernel_driver] for g in self.gpus if g.kernel_driver in PARANOID_SETTINGS)
+        assignments = " ".join(f"{name}=0" for name in closed)
         other_way = " on the host, or start the container with `--cap-add PERFMON`" if self.container else ""
         return Obstacle(
-            f"{setting} is 1 and this process lacks CAP_PERFMON, so the kernel keeps GPU counters from it.",
-            f"Run `sudo sysctl {setting}=0`{other_way}. The setting lets every user see the whole GPU's activity.",
+            f"{' and '.join(closed)} {'are' if len(closed) > 1 else 'is'} 1 and this process lacks CAP_PERFMON, "
+            "so the kernel keeps GPU counters from it.",
+            f"Run `sudo sysctl {assignments}`{other_way}. The setting lets every user see the whole GPU's activity.",
             PermissionDeniedError,
         )
 
@@ -113,30 +134,36 @@ class Host:
         if not self.missing_mdapi:
             return None
         packages = " ".join(MDAPI_LIBRARIES[name] for name in self.missing_mdapi)
-        return Obstacle(
+        cause = (
             f"The driver needs {' and '.join(self.missing_mdapi)} for hardware counters, and cannot load "
-            f"{'them' if len(self.missing_mdapi) > 1 else 'it'}.",
-            f"Run `sudo apt install {packages}` with Intel's graphics repository enabled.",
+            f"{'them' if len(self.missing_mdapi) > 1 else 'it'}."
         )
+        fix = f"Run `sudo apt install {packages}` with Intel's graphics repository enabled."
+        if self.unusable_mdapi:
+            fix += " Keep unusable copies out of LD_LIBRARY_PATH."
+        return Obstacle(" ".join([cause, *self.unusable_mdapi]), fix)
 
     def access_obstacle(self) -> Obstacle | None:
         """Why no library can see a GPU."""
         return self.bus_obstacle() or self.kernel_obstacle() or self.node_obstacle()
 
 
-def inspect_host() -> Host:
-    """Read the facts of this machine. Changes nothing."""
+def inspect_host(*, load_libraries: bool = True) -> Host:
+    """Read the facts of this machine. Changes nothing. Only loading Intel's libraries tells if they are missing."""
     if sys.platform != "linux":
         return Host(hides_bus="Windows" if sys.platform == "win32" else None)
     gpus = tuple(_bus_gpus())
-    settings = {PARANOID_SETTINGS[gpu.kernel_driver] for gpu in gpus if gpu.kernel_driver in PARANOID_SETTINGS}
+    settings = {name: _read(Path("/proc/sys", *name.split("."))) for name in Host(gpus).settings_in_use()}
+    faults = {name: fault for name in MDAPI_LIBRARIES if gpus and load_libraries and (fault := mdapi_fault(name))}
     status = dict(line.partition(":")[::2] for line in _read(Path("/proc/self/status")).splitlines())
     capabilities = int(status.get("CapEff", "0"), 16)
     return Host(
         gpus=gpus,
-        paranoid=any(_read(Path("/proc/sys", *setting.split("."))) not in ("", "0") for setting in settings),
-        perfmon=bool(capabilities & (1 << _CAP_PERFMON | 1 << _CAP_SYS_ADMIN)),
-        missing_mdapi=tuple(name for name in MDAPI_LIBRARIES if gpus and not _loads(name)),
+        paranoid=any(value not in ("", "0") for value in settings.values()),
+        settings=settings,
+        capabilities=tuple(name for name, bit in _CAPABILITY_BITS.items() if capabilities >> bit & 1),
+        missing_mdapi=tuple(faults),
+        unusable_mdapi=tuple(f"{name} was {fault}." for name, fault in faults.items() if fault != NOT_FOUND),
         container=any(Path(marker).exists() for marker in ("/.dockerenv", "/run/.containerenv")),
         hides_bus="WSL" if Path("/dev/dxg").exists() else None,
     )
@@ -166,9 +193,17 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _loads(library: str) -> bool:
+def mdapi_fault(library: str) -> str | None:
+    """Load one of the MDAPI libraries, and say what is wrong with it."""
     try:
-        ctypes.CDLL(library)
-    except OSError:
-        return False
-    return True
+        getattr(ctypes.CDLL(library), _ENTRY_POINTS[library])
+    except (OSError, AttributeError) as error:
+        absent = str(error).startswith(f"{library}: cannot open shared object file: No such file")
+        return NOT_FOUND if absent else f"found but unusable ({error})"
+    return None
+
+
+def loaded_file(library: str) -> str:
+    """The file behind a library that this process has loaded. Its name ends in the version."""
+    paths = (line.split(maxsplit=5)[-1] for line in _read(Path("/proc/self/maps")).splitlines())
+    return next((path for path in paths if Path(path).name.startswith(library)), library)

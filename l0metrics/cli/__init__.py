@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from l0metrics import __version__
+from l0metrics.cli.doctor import doctor
 from l0metrics.cli.listing import list_command
 from l0metrics.cli.report import report
 from l0metrics.cli.stat import stat
@@ -32,7 +33,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[list_command, stat, report], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[doctor, list_command, stat, report],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="l0metrics")
 def main() -> None:

@@ -10,6 +10,7 @@ import os
 import selectors
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 from l0metrics.abi import ffi
@@ -21,10 +22,22 @@ _START_SECONDS = 60  # Starting Python can be slow for other reasons, such as a 
 _ENABLE_SECONDS = 4
 
 
-def stall_unit_busy(uuid: bytes | None) -> bool:
+def child_command(function: Callable[[str], None], argument: str) -> list[str]:
+    """The command that calls one of our functions in a new interpreter."""
     # The child may not find us by itself, for example if the program has changed sys.path.
-    code = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import enable; enable(sys.argv[1])"
-    command = [sys.executable, "-c", code, (uuid or b"").hex(), *map(str, sys.path)]
+    call = f"from {function.__module__} import {function.__name__} as run; run(sys.argv[1])"
+    return [sys.executable, "-c", f"import sys; sys.path[:] = sys.argv[2:]; {call}", argument, *map(str, sys.path)]
+
+
+def take_stdout() -> int:
+    """A child's line to its parent. The driver's debug output, which must not pass for ours, goes to stderr."""
+    report = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return report
+
+
+def stall_unit_busy(uuid: bytes | None) -> bool:
+    command = child_command(enable, (uuid or b"").hex())
     environment = {name: value for name, value in os.environ.items() if name != "ZET_ENABLE_METRICS"}
     quiet = subprocess.DEVNULL
     with (
@@ -44,8 +57,7 @@ def stall_unit_busy(uuid: bytes | None) -> bool:
 
 def enable(uuid: str) -> None:
     """The child's part: enable metrics on that device, or on all."""
-    report = os.dup(sys.stdout.fileno())
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The driver's debug output must not pass for our signal.
+    report = take_stdout()
     drivers = initialise(load_loader())
     os.write(report, b".")
     for driver in drivers:

@@ -50,13 +50,24 @@ def _drivers(machine: Machine) -> list[Driver]:
     return drivers
 
 
+def absent_driver_obstacle() -> Obstacle | None:
+    """ZE_ENABLE_ALT_DRIVERS replaces the loader's search. Bare names in it are left to the dynamic linker."""
+    named = os.environ.get("ZE_ENABLE_ALT_DRIVERS", "").split(",")
+    if not (absent := [path for path in named if os.sep in path and not os.access(path, os.F_OK)]):
+        return None
+    return Obstacle(
+        f"ZE_ENABLE_ALT_DRIVERS names a GPU driver that does not exist: {', '.join(absent)}.",
+        "Correct or unset it. If no driver is installed, run `sudo apt install libze-intel-gpu1`.",
+    )
+
+
 def _enabled_by_variable() -> bool:
     return os.environ.get("ZET_ENABLE_METRICS", "0") not in ("", "0")
 
 
 def _why_no_gpu(machine: Machine, refusal: DriverError | None = None) -> Obstacle:
     host = machine.host()
-    if obstacle := host.access_obstacle():
+    if obstacle := host.access_obstacle() or absent_driver_obstacle():
         return obstacle
     if _enabled_by_variable() and refusal and refusal.result == "ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE":
         fallback = Obstacle("ZET_ENABLE_METRICS=1 fails the driver if any GPU has no counters.", "Unset it.")

@@ -1,0 +1,33 @@
+"""`l0metrics doctor`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import click
+from rich.text import Text
+
+from l0metrics.cli import options, output
+from l0metrics.doctor import diagnose
+
+_STYLES = {r"^ok\b": "green", r"^FAIL\b": "bold red", r"^skip\b": "dim", "^Problem .*": "bold", "^Simul.*": "yellow"}
+
+
+@click.command()
+@options.device
+@options.backend
+@options.as_json
+def doctor(device: str | None, backend: str | None, as_json: bool) -> None:
+    """Check that this machine can profile, and say how to fix it.
+
+    This changes nothing. Exit status: 0 if every check passes, else 1.
+    """
+    diagnosis = diagnose(device=device, backend=backend)
+    if as_json:
+        output.print_json({"ok": diagnosis.ok, **asdict(diagnosis)})
+    else:
+        report = Text(str(diagnosis))
+        for pattern, style in _STYLES.items():
+            report.highlight_regex(f"(?m){pattern}", style)
+        output.console().print(report, soft_wrap=True)
+    click.get_current_context().exit(0 if diagnosis.ok else 1)

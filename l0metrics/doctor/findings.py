@@ -1,0 +1,75 @@
+"""What a diagnosis found, and how it reads."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+_NO_BREAK = "\N{NO-BREAK SPACE}"
+_FOUND_COLUMN = 22
+
+
+@dataclass(frozen=True)
+class Check:
+    """One step of a diagnosis."""
+
+    name: str
+    ok: bool
+    """Whether it ran and passed."""
+    found: str = ""
+    """What was seen: a file, a version, a setting."""
+    cause: str = ""
+    fix: str = ""
+    blocked_by: str | None = None
+    """The failed check that kept this one from running."""
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """The checks of `diagnose`, in the order in which they block a user. Print it to read them."""
+
+    checks: tuple[Check, ...]
+    simulated: bool
+    """Whether the mock was examined, not this machine."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether every check passed."""
+        return all(check.ok for check in self.checks)
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines(shutil.get_terminal_size().columns))
+
+    def _lines(self, width: int) -> Iterator[str]:
+        if self.simulated:
+            yield from ("Simulated: these checks are of the mock, not of this machine.", "")
+        for blocker, checks in groupby(self.checks, lambda check: check.blocked_by):
+            if blocker:
+                yield from _wrap("skip  ", f"{', '.join(check.name for check in checks)} (needs: {blocker})", width)
+                continue
+            for check in checks:
+                label = f"{'ok' if check.ok else 'FAIL':6}{check.name}".ljust(_FOUND_COLUMN)
+                yield from _wrap(label, check.found or "see below", width)
+        problems: dict[tuple[str, str], list[str]] = {}
+        for check in self.checks:
+            if check.cause:
+                problems.setdefault((check.cause, check.fix), []).append(check.name)
+        for number, ((cause, fix), names) in enumerate(problems.items(), 1):
+            yield from ("", f"Problem {number} of {len(problems)}: {', '.join(names)}")
+            yield from _wrap("  Cause: ", cause, width)
+            yield from _wrap("  Fix:   ", fix, width)
+        if self.ok:
+            yield from ("", "All checks passed. Next: `l0metrics stat -- PROGRAM`.")
+
+
+def _wrap(label: str, text: str, width: int) -> list[str]:
+    """Commands and paths stay on one line, so that they can be copied."""
+    whole = re.sub("`[^`]*`", lambda command: command[0].replace(" ", _NO_BREAK), text)
+    wrapper = textwrap.TextWrapper(width, label, " " * len(label), break_long_words=False, break_on_hyphens=False)
+    return [line.replace(_NO_BREAK, " ") for part in whole.splitlines()[:1] for line in wrapper.wrap(part)] + [
+        line for part in text.splitlines()[1:] for line in _wrap(" " * len(label), part, width)
+    ]
