@@ -12,6 +12,7 @@ from l0metrics.cli.doctor import doctor
 from l0metrics.cli.listing import list_command
 from l0metrics.cli.report import report
 from l0metrics.cli.stat import stat
+from l0metrics.cli.top import top
 from l0metrics.errors import Error, RecordedWarning
 
 
@@ -34,7 +35,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[doctor, list_command, stat, report],
+    commands=[doctor, list_command, stat, top, report],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="l0metrics")

@@ -1,0 +1,243 @@
+"""Live figures of whole GPUs, an interval at a time, with no file and in flat memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from l0metrics import text
+from l0metrics.backend import connect
+from l0metrics.capture.selection import Catalog
+from l0metrics.errors import DriverError, UnsupportedError, UsageError
+from l0metrics.handles.calculation import Scope
+from l0metrics.handles.device import Device
+from l0metrics.handles.group import MetricGroup
+from l0metrics.handles.runtime import Runtime
+from l0metrics.registry.builtin import PRESETS, STALL_REASONS
+from l0metrics.registry.expression import evaluate, names_in
+from l0metrics.registry.portable import formula, metrics, portable_names
+from l0metrics.table import Table, from_rows
+
+if TYPE_CHECKING:
+    from l0metrics.mock import MockGpu
+
+USUAL_METRICS = (
+    *("gpu.busy", "xve.active", "xve.stall", "xve.idle", "xve.occupancy", "xmx.active", "memory.bandwidth"),
+    *("clock.core", "power", "temperature", "memory.used", "memory.total", "throttle.reasons"),
+)
+SHORTEST_INTERVAL_NS = 20_000_000
+
+_LONGEST_PERIOD_NS = 10_000_000  # Short enough that no counter wraps twice between reports.
+_REPORTS_PER_INTERVAL = 20
+_DRAIN_NS = 1_000_000_000  # The hardware buffer lasts several times as long.
+
+Values = dict[str, float]
+
+
+class Monitor:
+    """Watches devices until it is closed. Its figures cover every process on them.
+
+    A device whose counters cannot be had gives its telemetry alone, and `notes` says why. A metric that was named
+    singly, and not through a preset, must be there.
+    """
+
+    def __init__(
+        self,
+        what: Sequence[str] | None = None,
+        *,
+        device: object = "all",
+        interval_ns: int = 1_000_000_000,
+        backend: str | MockGpu | None = None,
+    ) -> None:
+        if interval_ns < SHORTEST_INTERVAL_NS:
+            raise UsageError(f"The interval must be at least {text.duration(SHORTEST_INTERVAL_NS)}.")
+        period_ns = min(interval_ns // _REPORTS_PER_INTERVAL, _LONGEST_PERIOD_NS)
+
+        def watch(runtime: Runtime) -> list[_Watch]:
+            watches = [_Watch(chosen, what, period_ns) for chosen in runtime._chosen(device)]
+            _require_a_source(watches)
+            return watches
+
+        self._runtime, self._watches = connect(backend, watch)
+        self._clock = self._runtime._machine.clock
+        with self._runtime._opening():
+            for opened in self._watches:  # Some took a while to open, and the first interval must start together.
+                opened.read()
+        self._start_ns = self._read_ns = self._drained_ns = self._clock.now_ns()
+        self.simulated = self._runtime.simulated
+        self.devices = [watch.device for watch in self._watches]
+        self.units = {name: unit for watch in self._watches for name, unit in watch.units.items()}
+        """The metrics' columns, in order."""
+
+    @property
+    def notes(self) -> list[str]:
+        """Why devices lack their counters, with the cure. Devices with the same cause share a note."""
+        labels: dict[str, list[str]] = {}
+        for watch in self._watches:
+            if watch.obstacle:
+                labels.setdefault(str(watch.obstacle), []).append(watch.device._label)
+        return [f"No counters on GPU {', '.join(found)}. {cause}" for cause, found in labels.items()]
+
+    def drain(self) -> None:
+        """Call this about once a second during a longer interval, or the hardware's buffers overflow."""
+        if (now_ns := self._clock.now_ns()) - self._drained_ns >= _DRAIN_NS:
+            self._drained_ns = now_ns
+            for watch in self._watches:
+                watch.drain()
+
+    def read(self) -> Table:
+        """The time since the last read: a row for each device, with `tile` None, then one for each of its tiles.
+
+        `lost` counts overflows of the hardware's buffer, after which the interval has no counter values.
+        """
+        began_ns, self._read_ns = self._read_ns, self._clock.now_ns()
+        self._drained_ns = self._read_ns
+        times = self._read_ns - self._start_ns, self._read_ns - began_ns
+        rows = [
+            (*times, watch.device.info.index, tile, watch.lost, *(values.get(name, math.nan) for name in self.units))
+            for watch in self._watches
+            for tile, values in watch.read().items()
+        ]
+        _require_a_source(self._watches)
+        units = {"time_ns": "ns", "duration_ns": "ns", "device": "", "tile": "", "lost": "", **self.units}
+        return from_rows(list(units), rows, units, simulated=self.simulated)
+
+    def close(self) -> None:
+        """Release the counters."""
+        self._runtime.close()
+
+
+def _require_a_source(watches: Sequence[_Watch]) -> None:
+    if not any(watch.counters or watch.sensors for watch in watches):
+        raise watches[0].obstacle or UnsupportedError(f"{watches[0].device.name} has none of these metrics.")
+
+
+class _Watch:
+    """One device's counters and sensors."""
+
+    def __init__(self, device: Device, what: Sequence[str] | None, period_ns: int) -> None:
+        self.device = device
+        self.counters: list[_Counters] = []
+        self.obstacle: DriverError | None = None
+        self.lost = 0
+        self._cleanup = ExitStack()
+        with device._in_use():
+            sensors = device._sensors()
+        sensed = {name for reader in sensors for name in reader.names}
+        names, required = (list(USUAL_METRICS), []) if what is None else self._expand(what)
+        self.units = {name: metrics[name].unit if name in metrics else "" for name in names}
+        if counted := [name for name in names if name not in sensed and (name not in metrics or metrics[name].sources)]:
+            with self._degrading():
+                self._start_counters(counted, required, period_ns)
+        served = sensed.union(*(counters.formulas for counters in self.counters))
+        if missing := [name for name in required if name not in served]:
+            raise self.obstacle or UnsupportedError(
+                f"{device.name} lacks {', '.join(missing)}, or cannot count it together with the rest. "
+                "`l0metrics list` shows what it has."
+            )
+        if what is None and "gpu.busy" not in served and "engine.busy" in sensed:
+            self.units = {"engine.busy": "percent", **self.units}
+        self.sensors = [reader for reader in sensors if self.units.keys() & reader.names]
+
+    def _expand(self, what: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The metrics that these words stand for, and those that were named singly."""
+        known = [*PRESETS, *portable_names()]
+        if not all(word.casefold() in PRESETS or word in metrics for word in what):
+            known += Catalog(self.device).names
+        words = [text.find_name("metric or preset", word, known, f" on {self.device.name}") for word in what]
+        names = list(dict.fromkeys(name for word in words for name in PRESETS.get(word, [word])))
+        if not {"IP", *STALL_REASONS}.isdisjoint(names):
+            raise UsageError("Stall samples have no live view. Use xve.stall, or `l0metrics stat -m stalls`.")
+        return names, [word for word in words if word not in PRESETS]
+
+    def _start_counters(self, counted: list[str], required: list[str], period_ns: int) -> None:
+        catalog = Catalog(self.device)
+        if obstacle := self.device._source_obstacle(stalls=False):
+            raise obstacle.error("The driver lists none")
+        # What was named singly must be served, so it outweighs all of a preset.
+        groups = catalog.best(counted + [name for name in required if name in counted] * len(counted))
+        if groups:
+            self._cleanup.enter_context(self.device.activate(*groups))
+        for group in groups:
+            self.counters.append(_Counters(group, list(self.units), period_ns, self._cleanup))
+            self.units |= {metric.name: metric.unit for metric in group.metrics if metric.name in self.units}
+
+    @contextmanager
+    def _degrading(self) -> Iterator[None]:
+        try:
+            yield
+        except DriverError as refusal:
+            self.obstacle, self.counters = refusal, []
+            self._cleanup.close()
+
+    def drain(self) -> None:
+        with self._degrading():
+            for counters in self.counters:
+                counters.drain()
+
+    def read(self) -> dict[int | None, Values]:
+        with self.device._in_use():
+            sensed = [(reader.tile, reader.read()) for reader in self.sensors]
+        rows = {self.device.info.tile: _whole_device([values for _, values in sensed])}
+        rows |= {tile.info.tile: dict(sensed).get(tile.info.tile, {}) for tile in self.device.tiles}
+        self.lost = 0
+        with self._degrading():
+            for counters in self.counters:
+                counted, lost = counters.read()
+                self.lost += lost
+                for row, values in zip(rows.values(), counted, strict=False):
+                    row.update({name: value for name, value in values.items() if not math.isnan(value)})
+        return rows
+
+
+class _Counters:
+    """One group's stream, and the sums of the interval in progress."""
+
+    def __init__(self, group: MetricGroup, names: list[str], period_ns: int, cleanup: ExitStack) -> None:
+        device, hardware = group.device, {metric.name: metric for metric in group.metrics}
+        self.formulas = {name: found for name in names if (found := formula(name, device.info.family, hardware))}
+        inputs = [hardware[part] for found in self.formulas.values() for part in names_in(found)]
+        scopes: list[Scope] = ["device", *(tile.info.tile or 0 for tile in device.tiles)]
+        self._labels = ["device", *(f"tile {tile}" for tile in scopes[1:])]
+        self._sums = cleanup.enter_context(device.calculation(inputs, scopes=scopes, native=False))
+        self._streamer = cleanup.enter_context(group.streamer(period_ns))
+        self._overflows = 0
+
+    def drain(self) -> None:
+        self._sums.calculate(self._streamer.read())
+
+    def read(self) -> tuple[list[Values], int]:
+        """Values for the device and then each tile, and the count of overflows."""
+        streamer = self._streamer
+        totals = self._sums.calculate(streamer.read(), final=True)
+        self._sums.calculate(streamer.group._join(streamer._last_reports))  # The next interval starts at these.
+        lost, self._overflows = streamer.dropped - self._overflows, streamer.dropped
+        if lost:  # Counters may have wrapped unseen in the gap.
+            return [], lost
+        columns = {
+            name: evaluate(found, totals.__getitem__)
+            for name, found in self.formulas.items()
+            if all(part in totals for part in names_in(found))
+        }
+        rows = {label: {n: float(c[row]) for n, c in columns.items()} for row, label in enumerate(totals["scope"])}
+        return [rows.get(label, {}) for label in self._labels], 0
+
+
+def _whole_device(parts: Sequence[Values]) -> Values:
+    """A card's sensor values, from its own and its tiles'. One that failed on any tile is missing."""
+    whole = {}
+    for name in {name for part in parts for name in part}:
+        values, metric = np.array([part[name] for part in parts if name in part], np.float64), metrics[name]
+        if np.isnan(values).any():
+            continue
+        if metric.semantic == "state":
+            whole[name] = float(np.bitwise_or.reduce(values.astype(np.uint64)))
+        elif metric.plot_hint in ("power", "energy", "memory"):
+            whole[name] = float(values.sum())
+        else:
+            whole[name] = float(values.max() if metric.plot_hint == "temperature" else values.mean())
+    return whole

@@ -1,0 +1,219 @@
+"""What `top` shows: a screen that fits any terminal, or plain lines."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from l0metrics import text
+from l0metrics.capture.monitor import Monitor
+from l0metrics.registry.builtin import THROTTLE_REASONS
+
+Row = Mapping[str, Any]
+
+COVERAGE = "The figures cover every process on the GPU."
+
+_REASONS = "throttle.reasons"
+# Beside a graph, and above a narrow column.
+_LABELS = {
+    "engine.busy": ("Engines busy", "eng"),
+    "gpu.busy": ("GPU busy", "busy"),
+    "xve.active": ("Vector active", "act"),
+    "xve.stall": ("Vector stalled", "stall"),
+    "xve.idle": ("Vector idle", "idle"),
+    "xve.occupancy": ("Occupancy", "occ"),
+    "xmx.active": ("XMX active", "XMX"),
+    "memory.bandwidth": ("Memory traffic", "mem"),
+    "clock.core": ("Core clock", "clock"),
+    "power": ("Power", "pwr"),
+    "temperature": ("Temperature", "temp"),
+    "memory.used": ("Memory used", "used"),
+    _REASONS: ("Throttled by", "throttle"),
+}
+_COLUMN_UNITS = {"percent": ("%", 1), "bytes": ("GB", 1e9), "bytes/s": ("GB/s", 1e9)}
+_COLOURS = ("green", "cyan", "magenta", "blue")
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_HISTORY = 400
+_VALUE_WIDTH = 12
+_NARROWEST_CELL = _VALUE_WIDTH + 9
+
+
+def graph(values: Sequence[float | None], top: float, width: int, height: int = 1) -> list[str]:
+    """Bars of the latest values, on a scale from 0 to `top`. Zero has a thin bar, so that only missing has none."""
+    steps = 8 * height - 2  # One is left free, to part this graph from the one above.
+    recent = list(values)[-width:] if width > 0 else []
+    bars = [0 if value is None else 1 + round(min(max(value / (top or 1), 0), 1) * steps) for value in recent]
+    return [
+        "".join(_BLOCKS[min(max(bar - 8 * line, 0), 8)] for bar in bars).ljust(width)
+        for line in reversed(range(height))
+    ]
+
+
+def reason_names(bits: float) -> list[str]:
+    return list(dict.fromkeys(name for bit, name in enumerate(THROTTLE_REASONS) if int(bits) >> bit & 1))
+
+
+def plain_lines(rows: Sequence[Row], units: Mapping[str, str], *, simulated: bool) -> list[str]:
+    """A header and a line for each row. No cell has a space in it, and numbers are in the metric's own unit."""
+
+    def cell(name: str, value: float | None) -> str:
+        if value is None:
+            return "-"
+        if name == _REASONS:
+            return ",".join(reason_names(value)).replace(" ", "-") or "none"
+        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+    header = ["time[s]", "gpu", *(f"{name}[{unit}]" if unit else name for name, unit in units.items()), "lost"]
+    header = [title.replace("[percent]", "[%]").replace(" ", "-") for title in header] + ["simulated"] * simulated
+    body = [
+        [f"{row['time_ns'] / 1e9:.2f}", _label(row), *(cell(name, row[name]) for name in units), str(row["lost"])]
+        + ["yes"] * simulated
+        for row in rows
+    ]
+    return ["  ".join(map(str.rjust, cells, map(len, header))) for cells in (header, *body)]
+
+
+def _label(row: Row) -> str:
+    return str(row["device"]) if row["tile"] is None else f"{row['device']}.{row['tile']}"
+
+
+class Dashboard:
+    """The recent past of every GPU and tile, laid out afresh for the terminal's size each time it is drawn."""
+
+    def __init__(self, monitor: Monitor, interval_ns: int) -> None:
+        self._monitor = monitor
+        self._interval_ns = interval_ns
+        self._history: defaultdict[str, deque[Row]] = defaultdict(lambda: deque(maxlen=_HISTORY))
+        self._names = {device.info.index: text.printable(device.name) for device in monitor.devices}
+
+    def add(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            self._history[_label(row)].append(row)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        width, height = options.size
+        notes = self._monitor.notes
+        if any(rows[-1]["lost"] for rows in self._history.values()):
+            notes.append("Reports were lost, so this interval has no counter values.")
+        if self._monitor.simulated:
+            notes.append(f"({text.SIMULATED})")
+        footer = [line for note in notes for line in Text(note, "yellow").wrap(console, width)][: height // 2]
+        room = max(height - len(footer) - 1, 0)
+        body = list(self._body(width, room))[:room]
+        title = Text.assemble(("l0metrics top", "bold"), f"  every {text.duration(self._interval_ns)}  {COVERAGE}")
+        lines = [title.append("  q quits", "dim"), *body, *[Text()] * (room - len(body)), *footer]
+        yield Text("\n", no_wrap=True, overflow="crop").join(lines)
+
+    def _body(self, width: int, height: int) -> Iterator[Text]:
+        if not self._history:
+            yield Text("Measuring...", "dim")
+            return
+        names = self._shown()
+        margin = max(len(_LABELS.get(name, (name,))[0]) for name in names)
+        labels = list(self._history)
+        most_bands = height // (len(names) + 1)
+        across = math.ceil(len(labels) / max(most_bands, 1))
+        across = max(across, min(len(labels), (width - margin) // (2 * _NARROWEST_CELL + _VALUE_WIDTH)))
+        if not most_bands or (width - margin) // across < _NARROWEST_CELL:
+            yield from self._compact(names, width, height)
+            return
+        starts = range(0, len(labels), across)
+        for start in starts:
+            band = labels[start : start + across]
+            yield from self._band(band, names, margin, (width - margin) // across, height // len(starts))
+
+    def _shown(self) -> list[str]:
+        """The total goes beside the memory in use, and absent counters leave their room to the telemetry."""
+        names = [
+            name for name in self._monitor.units if name != "memory.total" or "memory.used" not in self._monitor.units
+        ]
+        if not self._monitor.notes:
+            return names
+        return [
+            name for name in names if any(self._values(label, name, known=True) for label in self._history)
+        ] or names
+
+    def _band(self, labels: list[str], names: list[str], margin: int, cell: int, height: int) -> Iterator[Text]:
+        """Some tiles side by side, with a graph for each metric. Spare lines make the graphs taller."""
+        titles = [f" GPU {label}  {self._title(label)}"[:cell].ljust(cell) for label in labels]
+        yield Text(" " * margin + "".join(titles), "reverse")
+        graphed = [name for name in names if name != _REASONS]
+        tall, taller = divmod(height - 1 - (_REASONS in names), len(graphed) or 1)
+        for position, name in enumerate(graphed):
+            count, top = tall + (position < taller), self._top(name)
+            lines = [Text(" " * margin) for _ in range(count - 1)]
+            lines.append(Text(_LABELS.get(name, (name,))[0].ljust(margin)))
+            for label in labels:
+                bars = graph(
+                    self._values(label, name), self._capacity(label, name) or top, cell - _VALUE_WIDTH - 2, count
+                )
+                for line, part in zip(lines, bars, strict=True):
+                    value = self._figure(self._history[label][-1], name) if line is lines[-1] else ""
+                    line.append(f"{value:>{_VALUE_WIDTH}} ", "bold")
+                    line.append(f"{part} ", _COLOURS[position % len(_COLOURS)])
+            yield from lines
+        if _REASONS in names:
+            line = Text(_LABELS[_REASONS][0].ljust(margin))
+            for row in (self._history[label][-1] for label in labels):
+                reasons = Text(
+                    f" {self._figure(row, _REASONS):>{_VALUE_WIDTH - 1}}", "red" if row[_REASONS] else "bold"
+                )
+                reasons.truncate(cell, overflow="ellipsis", pad=True)
+                line.append(reasons)
+            yield line
+
+    def _compact(self, names: list[str], width: int, height: int) -> Iterator[Text]:
+        """A line for each GPU and tile, with a sparkline of the first metric in the width that is left."""
+        labels = list(self._history)
+        if len(labels) + 2 > height:
+            labels = labels[: max(height - 3, 0)]
+        columns = [["GPU", "", *labels]]
+        for name in names:
+            unit, size = _COLUMN_UNITS.get(self._monitor.units[name], (self._monitor.units[name], 1))
+            cells = [self._number(self._history[label][-1], name, size) for label in labels]
+            columns.append([_LABELS.get(name, (name,))[-1], unit, *cells])
+        sizes = [max(4, *map(len, column)) for column in columns]
+        room, top = width - sum(sizes) - len(sizes), self._top(names[0])
+        sparks = ["", "", *(graph(self._values(label, names[0]), top, room)[0] for label in labels)]
+        for row, (label, *cells) in enumerate(zip(*columns, strict=True)):
+            line = Text(label.ljust(sizes[0]), "reverse" if row < 2 else "" if "." in label else "bold")
+            if room > 0:
+                line.append(f" {sparks[row]:{room}}", _COLOURS[0] if row >= 2 else None)
+            yield line.append("".join(f" {cell:>{size}}" for cell, size in zip(cells, sizes[1:], strict=True)))
+        if hidden := len(self._history) - len(labels):
+            yield Text(f"... and {hidden} more. Enlarge the terminal, or choose one with --device.", "dim")
+
+    def _title(self, label: str) -> str:
+        row = self._history[label][-1]
+        return "tile" if str(row["device"]) in self._history and "." in label else self._names[row["device"]]
+
+    def _values(self, label: str, name: str, *, known: bool = False) -> list[float | None]:
+        return [row[name] for row in self._history[label] if not known or row[name] is not None]
+
+    def _top(self, name: str) -> float:
+        """The end of a graph's scale, which all tiles share."""
+        if self._monitor.units[name] in ("percent", "°C"):
+            return 100
+        return max((row[name] or 0 for rows in self._history.values() for row in rows), default=0)
+
+    def _capacity(self, label: str, name: str) -> float | None:
+        return self._history[label][-1].get("memory.total") if name == "memory.used" else None
+
+    def _figure(self, row: Row, name: str) -> str:
+        if row[name] is not None and (name == _REASONS or (name == "memory.used" and row.get("memory.total"))):
+            return self._number(row, name, 1e9) + " GB" * (name != _REASONS)
+        return text.quantity(row[name], self._monitor.units[name])
+
+    @staticmethod
+    def _number(row: Row, name: str, size: float) -> str:
+        if row[name] is None:
+            return "-"
+        if name == _REASONS:
+            return ", ".join(reason_names(row[name])) or "none"
+        values = [row[name], *([row["memory.total"]] if name == "memory.used" and row.get("memory.total") else [])]
+        return "/".join(f"{value / size:.{int(abs(value / size) < 9.95)}f}" for value in values)
