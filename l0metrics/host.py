@@ -15,7 +15,7 @@ from l0metrics.gpu import INTEL_VENDOR_ID
 MDAPI_LIBRARIES = {"libigdmd.so.1": "intel-metrics-discovery", "libigdml.so.1": "intel-metrics-library"}
 PARANOID_SETTINGS = {"xe": "dev.xe.observation_paranoid", "i915": "dev.i915.perf_stream_paranoid"}
 
-_ENTRY_POINTS = {"libigdmd.so.1": "OpenAdapterGroup", "libigdml.so.1": "ContextCreate_1"}
+_ENTRY_POINTS = {"libigdmd.so.1": "OpenAdapterGroup", "libigdml.so.1": "ContextCreate_1_0"}
 _DISPLAY_CLASS = 0x03
 _CAPABILITY_BITS = {"CAP_PERFMON": 38, "CAP_SYS_ADMIN": 21}
 NOT_FOUND = "not found"
