@@ -13,6 +13,8 @@ class Clock:
 
     checkpoint_ns = 400_000_000
     """How often a capture saves what it has, which is all that a crash can lose."""
+    sensor_spacing_ns = 100_000_000
+    """Intel advises at least this long between readings of energy."""
 
     def __init__(self) -> None:
         # An attribute, not a method: region edges call it, and a Python frame would double their cost.

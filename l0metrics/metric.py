@@ -45,6 +45,10 @@ class Aggregation(Enum):
     STATE = auto()  # Bits, each of which is set if it ever was.
     NONE = auto()  # Describes one report: stamps, flags and ids.
 
+    @property
+    def adds_over_time(self) -> bool:
+        return self in (Aggregation.COUNT, Aggregation.ELAPSED)
+
 
 def aggregation_of(metric: Metric) -> Aggregation:
     if metric.type in ("level", "rate", "state"):  # Portable metrics say it outright.

@@ -114,18 +114,18 @@ class Profile:
             self._log.wait(self._log.sync)  # What was queued earlier is not ours.
             streamers = [self._stream(*pair, cleanup) for pair in zip(devices, selections, strict=True)]
             # The oldest report in a buffer is as old as its streamer.
-            start_ns = min(streamer._opened_ns for group in streamers for streamer in group)
+            start_ns = min([clock.now_ns(), *(streamer._opened_ns for group in streamers for streamer in group)])
             info = self._describe(devices[0], selections, clock.wall_ns() - clock.now_ns() + start_ns)
 
             # Only now, with the counters ours, may an old file be replaced.
             file = File(self._output) if self._output else File.temporary()
-            writer = Writer(file.path, overwrite=self._overwrite)
+            writer = Writer(file.path, overwrite=self._overwrite, temporary=not self._output)
             cleanup.callback(writer.close)
             sampler = Sampler(writer, clock, self._log, info, start_ns)
             for device, selection, opened in zip(devices, selections, streamers, strict=True):
                 if selection.warning:
                     sampler.warn(selection.warning)
-                sampler.add(device, opened)
+                sampler.add(device, opened, selection.needs_sensors)
             cleanup.callback(sampler.finish)
             sampler.start()
             self._sampler, self._recording = sampler, Recording([file])
@@ -181,7 +181,8 @@ class Profile:
         return chosen
 
     def _stream(self, device: Device, selection: Selection, cleanup: ExitStack) -> list[Streamer]:
-        cleanup.enter_context(device.activate(*selection.groups))
+        if selection.groups:
+            cleanup.enter_context(device.activate(*selection.groups))
         # Stall streams come first: opening one takes a while, in which reports would pile up.
         groups = sorted(selection.groups, key=lambda group: not group._samples_stalls)
         return [cleanup.enter_context(leaf.streamer(self._period_ns)) for group in groups for leaf in group._leaves]

@@ -9,6 +9,7 @@ from functools import partial
 
 from l0metrics.capture.channels import Channel, ReportChannel, StallChannel
 from l0metrics.capture.regions import RegionLog
+from l0metrics.capture.telemetry import SensorChannel
 from l0metrics.clock import Clock
 from l0metrics.errors import Error
 from l0metrics.handles.device import Device
@@ -29,17 +30,23 @@ class Sampler:
         self._clock = clock
         self._log = log
         self._channels: list[Channel] = []
+        self._sensors: list[SensorChannel] = []
+        self._longest_interval_ns = clock.checkpoint_ns
         self._lock = threading.RLock()
         self._finished = False
         self._saved_ns = start_ns
         self._stop_repeating: Callable[[], None] = lambda: None
         writer.begin_run(info, start_ns)
 
-    def add(self, device: Device, streamers: Sequence[Streamer]) -> None:
+    def add(self, device: Device, streamers: Sequence[Streamer], needs_sensors: bool) -> None:
         device_id = self._writer.add_device(device.info)
         for streamer in streamers:
             channel = StallChannel if streamer.group._samples_stalls else ReportChannel
             self._channels.append(channel(streamer, self._writer, device_id, self.warn))
+        with device._in_use():
+            self._sensors += [SensorChannel(device, sensors, self._writer, device_id) for sensors in device._sensors()]
+        if needs_sensors:  # Otherwise they are read only when we wake up anyway.
+            self._longest_interval_ns = self._clock.sensor_spacing_ns or self._longest_interval_ns
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -74,7 +81,7 @@ class Sampler:
 
     def _interval_ns(self) -> int:
         """Often enough for buffers to stay a quarter full. Each wake-up costs more than the data that it moves."""
-        wanted_ns = min([self._clock.checkpoint_ns, *(channel.buffered_ns // 4 for channel in self._channels)])
+        wanted_ns = min([self._longest_interval_ns, *(channel.buffered_ns // 4 for channel in self._channels)])
         return max(wanted_ns, _SHORTEST_INTERVAL_NS)
 
     def _conclude(self, now_ns: int) -> None:
@@ -84,11 +91,13 @@ class Sampler:
                 "The GPU stayed idle during the whole recording. Did the program run on the CPU or on another "
                 "device, or was its work still queued when the profile ended?"
             )
+        self._read_sensors(now_ns, spacing_ns=0)
         self._commit(now_ns, complete=True)
 
     def _tick(self, unsaved_ns: int) -> None:
         def step(now_ns: int) -> None:
             self._drain(self._channels, now_ns)
+            self._read_sensors(now_ns, self._clock.sensor_spacing_ns * 9 // 10)
             if now_ns - self._saved_ns >= unsaved_ns:
                 self._commit(now_ns)
 
@@ -111,7 +120,13 @@ class Sampler:
         for channel in channels:
             channel.drain(now_ns)
 
+    def _read_sensors(self, now_ns: int, spacing_ns: int) -> None:
+        for sensors in self._sensors:
+            sensors.read(now_ns, spacing_ns)
+
     def _commit(self, now_ns: int, *, complete: bool = False) -> None:
+        for sensors in self._sensors:
+            sensors.flush()
         if self._log.edges:
             self._writer.add_edges(*self._log.take(self._writer.region_id))
         self._writer.commit(now_ns, complete=complete)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from l0metrics import text
-from l0metrics.errors import NotFoundError, UnsupportedError, UsageError
+from l0metrics import checks, text
+from l0metrics.errors import Error, NotFoundError, UnsupportedError, UsageError
 from l0metrics.handles.device import Device
 from l0metrics.handles.group import MetricGroup
-from l0metrics.registry.builtin import PRESETS
-from l0metrics.registry.portable import formula, portable_names
+from l0metrics.registry.builtin import FLOP_METRICS, PRESETS
+from l0metrics.registry.portable import formula, metrics, portable_names
 
 What = str | MetricGroup | Iterable[str] | None
 
@@ -19,96 +20,131 @@ _USUAL_GROUP = "ComputeBasic"  # Wins a tie: it is what Intel's tools take, and 
 
 @dataclass(frozen=True)
 class Selection:
-    """What to sample on one device."""
+    """What to sample on one device. Its sensors are read in any case."""
 
     groups: tuple[MetricGroup, ...]
     metrics: tuple[str, ...] = ()
     """What was asked for and can be had. Empty for a whole group."""
     by_name: bool = False
     warning: str | None = None
+    needs_sensors: bool = False
 
 
 class Catalog:
-    """What each time-based group of a device can serve."""
+    """What a device can serve: from its sensors, and from each time-based group beside them."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        groups = sorted((g for g in device.metric_groups if g.sampling == "time"), key=lambda g: g.name != _USUAL_GROUP)
-        self.hardware = {group: dict.fromkeys(metric.name for metric in group._metrics) for group in groups}
-        self.names = dict.fromkeys(name for names in self.hardware.values() for name in names)
+
+    @cached_property
+    def sensors(self) -> dict[str, None]:
+        with self.device._in_use():
+            return dict.fromkeys(name for sensors in self.device._sensors() for name in sensors.names)
+
+    @cached_property
+    def hardware(self) -> dict[MetricGroup, dict[str, None]]:
+        """The first use needs access to the counters."""
+        groups = [group for group in self.device.metric_groups if group.sampling == "time"]
+        groups.sort(key=lambda group: group.name != _USUAL_GROUP)
+        return {group: dict.fromkeys(metric.name for metric in group._metrics) for group in groups}
+
+    def sensed(self, name: str) -> bool:
+        """Whether the sensors alone give it."""
+        return formula(name, self.device.info.family, self.sensors) is not None
 
     def served(self, group: MetricGroup, names: Iterable[str]) -> list[str]:
-        return [name for name in names if formula(name, self.device.info.family, self.hardware[group]) is not None]
+        """Those of the metrics that sampling this group adds."""
+        counters, family = self.hardware[group], self.device.info.family
+        both = counters | self.sensors
+        return [n for n in names if formula(n, family, counters if self.sensed(n) else both) is not None]
 
     def holders(self, name: str) -> list[MetricGroup]:
         return [group for group in self.hardware if self.served(group, [name])]
 
     def best(self, names: Sequence[str]) -> list[MetricGroup]:
-        """The group of each domain that serves the most of these metrics."""
+        """The group of each domain that serves the most of these metrics. One named twice counts twice."""
         best: dict[int, tuple[int, MetricGroup]] = {}
         for group in self.hardware:
-            count = len(self.served(group, names))
+            count = sum(map(names.count, self.served(group, dict.fromkeys(names))))
             if count > best.get(group.domain, (0,))[0]:
                 best[group.domain] = count, group
         return [group for _, group in best.values()]
 
     def expand(self, spelled: Iterable[object]) -> tuple[list[str], list[str]]:
         """The metrics that these names and presets stand for here, and those of them that were named singly."""
-        known = dict.fromkeys([*PRESETS, *portable_names(), *self.names])
         wanted, required = [], []
-        for word in spelled:
-            try:
-                name = text.find_name("metric or preset", word, known, f" on {self.device.name}")
-            except NotFoundError as error:
-                raise NotFoundError(f"{error} {self.device._source_obstacle(stalls=False) or ''}".rstrip()) from None
-            found = [member for member in PRESETS.get(name, [name]) if self.holders(member)]
-            if not found:
-                obstacle = self.device._source_obstacle(stalls=name == "stalls")
-                if obstacle is not None:
-                    raise obstacle.error(f"Cannot measure {name} on {self.device.name}")
-                raise UnsupportedError(f"{self.device.name} lacks {name}. `l0metrics list` shows what it has.")
+        for name in map(self._spelling, spelled):
+            found = [member for member in PRESETS.get(name, [name]) if self._has(member, name)]
+            if not any(map(_essential(name).__contains__, found)):
+                raise self._lack(name)
             wanted += found
             required += [] if name in PRESETS else found
         if not wanted:
             raise UsageError("Name at least one metric, or pass None for the overview.")
-        return list(dict.fromkeys(wanted)), required
+        return list(dict.fromkeys(wanted)), list(dict.fromkeys(required))
+
+    def group_named(self, word: object) -> MetricGroup | None:
+        if not isinstance(word, str) or word in metrics or word.strip().casefold() in PRESETS:
+            return None
+        groups = (group for group in self.device.metric_groups if group.sampling == "time")
+        return next((group for group in groups if group.name.casefold() == word.strip().casefold()), None)
+
+    def _has(self, name: str, asked_as: str) -> bool:
+        if self.sensed(name) or asked_as == "telemetry" or (name in metrics and not metrics[name].sources):
+            return self.sensed(name)
+        return bool(self.holders(name))
+
+    def _spelling(self, word: object) -> str:
+        if isinstance(word, str) and (word in metrics or word.strip().casefold() in PRESETS):
+            return text.find_name("metric", word, [*PRESETS, *portable_names()])
+        known = dict.fromkeys([*PRESETS, *portable_names(), *(n for names in self.hardware.values() for n in names)])
+        if group := self.group_named(word):
+            raise UsageError(f"{group.name} is a group. Give it alone, not in a list (on the command line, with -g).")
+        try:
+            known |= dict.fromkeys(group.name for group in self.hardware)
+            return text.find_name("group, metric or preset", word, known, f" on {self.device.name}")
+        except NotFoundError as error:
+            stalls = "stall" in str(word).casefold() and "_" not in str(word)
+            raise NotFoundError(f"{error} {self.device._source_obstacle(stalls=stalls) or ''}".rstrip()) from None
+
+    def _lack(self, name: str) -> Error:
+        lacks = f"{self.device.name} lacks {name}"
+        if name == "telemetry" or (name in metrics and not metrics[name].sources):
+            return UnsupportedError(f"{lacks}: Sysman offers this user no such sensor. Some need root.")
+        if obstacle := self.device._source_obstacle(stalls=name == "stalls"):
+            return obstacle.error(f"Cannot measure {name} on {self.device.name}")
+        if name == "roofline" or name.startswith("flop."):
+            lacks += ": it has no such counter, or we know no factor from its execution slots to operations"
+        return UnsupportedError(f"{lacks}. `l0metrics list` shows what it has.")
+
+
+def _essential(name: str) -> Sequence[str]:
+    """A preset is of use only with one of these. A clock or a sensor alone makes no overview."""
+    if name == "roofline":
+        return FLOP_METRICS
+    members = PRESETS.get(name, [name])
+    return [member for member in members if member not in PRESETS["telemetry"]] or members
 
 
 def select(device: Device, what: What) -> Selection:
+    """One pass."""
+    catalog = Catalog(device)
     if isinstance(what, MetricGroup):
         return Selection((what if what.device is device else device.metric_group(what.name),))
-    if what is None:
-        if obstacle := device.metric_groups and device._source_obstacle(stalls=False):
-            stalls = select(device, "stalls")
-            return Selection(stalls.groups, stalls.metrics, warning=f"Only EU stall sampling works here. {obstacle}")
-        what = "overview"
-    if isinstance(what, str):
-        groups = {group.name.casefold(): group for group in device.metric_groups if group.sampling == "time"}
-        if group := groups.get(what.strip().casefold()):
-            return Selection((group,))
-    catalog = Catalog(device)
-    if not isinstance(what, Iterable) or isinstance(what, str):
-        _check_single_word(catalog, what)
-        what = [what]
-    wanted, required = catalog.expand(what)
+    if group := catalog.group_named(what):
+        return Selection((group,))
+    if what is None and (obstacle := device.metric_groups and device._source_obstacle(stalls=False)):
+        return replace(select(device, "stalls"), warning=f"Only EU stall sampling works here. {obstacle}")
+    wanted, required = catalog.expand(checks.several("overview" if what is None else what))
+    counted = [name for name in wanted if not catalog.sensed(name)]
     # What was named singly must be served, so it outweighs all of a preset.
-    groups_chosen = catalog.best([*wanted, *required * len(wanted)])
-    served = [name for name in wanted if any(catalog.served(group, [name]) for group in groups_chosen)]
+    groups = catalog.best([*counted, *[name for name in required if name in counted] * len(wanted)]) if counted else []
+    served = [name for name in wanted if name not in counted or any(catalog.served(group, [name]) for group in groups)]
     if missing := [name for name in required if name not in served]:
         raise UnsupportedError(
             f"{device.name} counts one group at a time, and none holds all of these metrics. "
-            f"{' and '.join(group.name for group in groups_chosen)} has {', '.join(served)}, but "
+            f"{' and '.join(group.name for group in groups)} has {', '.join(n for n in served if n in counted)}, but "
             f"{'; '.join(f'{name} is in {catalog.holders(name)[0].name}' for name in missing)}."
         )
-    return Selection(tuple(groups_chosen), tuple(served), by_name=set(required) == set(wanted))
-
-
-def _check_single_word(catalog: Catalog, word: object) -> None:
-    """One word may have been meant as a group too, so the error must suggest those as well."""
-    device = catalog.device
-    known = dict.fromkeys([*(group.name for group in catalog.hardware), *PRESETS, *portable_names(), *catalog.names])
-    try:
-        text.find_name("group, metric or preset", word, known, f" on {device.name}")
-    except NotFoundError as error:
-        obstacle = device._source_obstacle(stalls="stall" in str(word).casefold() and "_" not in str(word))
-        raise NotFoundError(f"{error} {obstacle or ''}".rstrip()) from None
+    needs_sensors = not groups or any(name not in counted for name in required)
+    return Selection(tuple(groups), tuple(served), set(required) == set(wanted), None, needs_sensors)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from typing import Any
 
 import click
 from rich.console import Console
@@ -12,12 +13,15 @@ from rich.table import Table as Layout
 
 from l0metrics import text
 from l0metrics.backend import connect
+from l0metrics.capture.selection import Catalog
 from l0metrics.cli import options, output
 from l0metrics.errors import not_found
 from l0metrics.formats.documents import document, rows_of
 from l0metrics.handles.device import Device
 from l0metrics.handles.runtime import Runtime
 from l0metrics.metric import Metric
+from l0metrics.registry.expression import spell
+from l0metrics.registry.portable import formula, metrics, portable_names
 from l0metrics.table import Table, from_rows
 
 _MOST_GROUPS_NAMED = 3
@@ -30,7 +34,7 @@ _MOST_GROUPS_NAMED = 3
 @options.backend
 @options.as_json
 def list_command(word: str | None, group: str | None, device: str | None, backend: str | None, as_json: bool) -> None:
-    """List devices and their groups, the metrics of one group, or the metrics that match WORD."""
+    """List devices with their groups and portable metrics, one group's metrics, or the metrics that match WORD."""
 
     def find(runtime: Runtime) -> tuple[list[Device], Table]:
         devices = runtime._chosen(device if device or word or group else "all")
@@ -40,14 +44,24 @@ def list_command(word: str | None, group: str | None, device: str | None, backen
     with runtime:
         obstacles = [device._source_obstacle(stalls=False) for device in devices]
         notes = list(dict.fromkeys(f"Only EU stall sampling works here. {found}" for found in obstacles if found))
+        portable = _describe([row for listed in devices if not (word or group) for row in _portable(listed)], runtime)
         if as_json:
-            output.print_json(document(table, devices=[asdict(device.info) for device in devices], warnings=notes))
+            output.print_json(
+                document(
+                    table,
+                    portable=rows_of(portable),
+                    devices=[asdict(device.info) for device in devices],
+                    warnings=notes,
+                )
+            )
             return
         screen = output.console()
         for listed in devices:
             tiles = f", tiles {' '.join(tile._label for tile in listed.tiles)}" if listed.tiles else ""
             screen.print(f"Device {listed._label}: {listed.name} at {listed.info.pci_address}{tiles}", style="bold")
             _print_rows(screen, table[table["device"] == listed._label])
+            if len(portable):
+                _print_portable(screen, rows_of(portable[portable["device"] == listed._label]))
         for note in [*notes, *[f"({text.SIMULATED})"] * runtime.simulated]:
             screen.print(note, style="yellow")
         if not (word or group):
@@ -65,14 +79,15 @@ def _groups(devices: list[Device]) -> Table:
 
 
 def _metrics(devices: list[Device], group: str | None, word: str | None) -> Table:
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     known: list[str] = []
     for device in devices:
         groups = [device.metric_group(group)] if group else [g for g in device.metric_groups if g.sampling == "time"]
         by_name: dict[str, list[Metric]] = {}
         for metric in (metric for holder in groups for metric in (holder.metrics if group else holder._metrics)):
             by_name.setdefault(metric.name, []).append(metric)
-        known += by_name
+        known += [*by_name, *portable_names()]
+        rows += [row for row in ([] if group else _portable(device)) if _matches(word, [row[1], row[-2]])]
         for name, (metric, *twins) in by_name.items():
             holders = [twin.group for twin in (metric, *twins)]
             if _matches(word, [name, metric.description]) or (word or "").casefold() in map(str.casefold, holders):
@@ -80,8 +95,34 @@ def _metrics(devices: list[Device], group: str | None, word: str | None) -> Tabl
                 rows.append((device._label, name, *about, metric.equation))
     if not rows:
         raise not_found("metric matches", word, known)
+    return _describe(rows, devices[0]._runtime)
+
+
+def _portable(device: Device) -> list[tuple[Any, ...]]:
+    """Each portable metric, with the groups that serve it. It has none if this GPU lacks it."""
+    catalog, rows = Catalog(device), []
+    for metric in metrics:
+        holders = catalog.holders(metric.name)
+        found = holders and formula(metric.name, device.info.family, catalog.hardware[holders[0]] | catalog.sensors)
+        groups = [*(group.name for group in holders), *["Sysman"] * catalog.sensed(metric.name)]
+        about = metric.unit, metric.semantic, "float64", 0, ", ".join(groups), metric.description
+        rows.append((device._label, metric.name, *about, spell(found) if found else ""))
+    return rows
+
+
+def _describe(rows: list[tuple[Any, ...]], runtime: Runtime) -> Table:
     names = ("device", "metric", "unit", "type", "value_type", "tier", "groups", "description", "equation")
-    return from_rows(names, rows, simulated=devices[0]._machine.simulated)
+    return from_rows(names, rows, simulated=runtime.simulated)
+
+
+def _print_portable(screen: Console, rows: list[dict[str, Any]]) -> None:
+    by_group: dict[str, list[str]] = {}
+    for row in sorted(rows, key=lambda row: not row["groups"]):
+        by_group.setdefault(row["groups"].partition(", ")[0] or "not available", []).append(row["metric"])
+    layout = Layout("from", "portable metrics", box=None)
+    for group, names in by_group.items():
+        layout.add_row(text.printable(group), ", ".join(names), style="dim" if group == "not available" else "")
+    screen.print("", layout)
 
 
 def _matches(word: str | None, texts: Iterable[str]) -> bool:
@@ -98,11 +139,11 @@ def _print_rows(screen: Console, table: Table) -> None:
             layout.add_row(text.printable(row["group"]), kinds, str(row["metrics"]), text.printable(description))
     else:
         layout = Layout(Column("metric", overflow="fold"), "unit", Column("description", overflow="fold"), box=None)
-        one_group = len({row["groups"] for row in rows}) == 1
+        one_group = len({row["groups"] for row in rows}) == 1 and bool(rows[0]["groups"])
         for row in rows:
             groups = row["groups"].split(", ")
             more = f" and {len(groups) - _MOST_GROUPS_NAMED} more" if len(groups) > _MOST_GROUPS_NAMED else ""
-            where = f"[{', '.join(groups[:_MOST_GROUPS_NAMED])}{more}]"
+            where = f"[{', '.join(groups[:_MOST_GROUPS_NAMED]) or 'this GPU lacks it'}{more}]"
             layout.caption = f"All in {where[1:-1]}" if one_group else None
             about = row["description"] if one_group else f"{row['description']} {where}"
             layout.add_row(*map(text.printable, (row["metric"], row["unit"], about)))

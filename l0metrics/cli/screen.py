@@ -6,6 +6,7 @@ import shlex
 from dataclasses import asdict
 from typing import Any
 
+from rich.columns import Columns
 from rich.console import Console
 from rich.progress_bar import ProgressBar
 from rich.table import Column
@@ -17,25 +18,29 @@ from l0metrics.formats.documents import document, rows_of
 from l0metrics.recording import columns
 from l0metrics.recording.activity import ACTIVE, while_active
 from l0metrics.recording.recording import Recording
-from l0metrics.recording.streams import StallStream
 from l0metrics.registry.builtin import PRESETS, STALL_REASONS
 from l0metrics.table import Table
 
 _LABELS = {
     "gpu.busy": "GPU busy",
-    "xve.active": "Vector engines active",
-    "xve.stall": "               stalled",
-    "xve.idle": "               idle",
-    "xve.occupancy": "Thread occupancy",
+    "xve.active": "Engines active",
+    "xve.stall": "Engines stalled",
+    "xve.idle": "Engines idle",
+    "xve.occupancy": "Occupancy",
+    "xmx.active": "XMX active",
     "memory.read_bandwidth": "Memory read",
     "memory.write_bandwidth": "Memory written",
     "l3.hit_rate": "L3 hit rate",
     "clock.core": "Core clock",
+    "power": "Power",
+    "energy": "Energy",
+    "throttled": "Throttled",
 }
-_BESIDE = {"memory.read_bandwidth": "memory.read_bytes", "memory.write_bandwidth": "memory.write_bytes"}
+_IMPLIED = ("memory.read_bytes", "memory.write_bytes", "memory.bandwidth")  # By the two rates.
 _REGION_FIGURES = ("gpu.busy", "xve.active", "xve.stall", "memory.bandwidth")
 _MOST_FIGURES = 10
-_BAR_WIDTH = 30
+_ONE_COLUMN = 6  # More figures than this go side by side.
+_BAR_WIDTH = 12
 
 
 class Overview:
@@ -46,15 +51,17 @@ class Overview:
         self.summary = recording.summary(metrics, by=("region", *by))
         with recording._read() as runs:
             self._runs = runs
-            self._streams = [stream for run in runs for stream in run.streams]
-            known = columns.available(self._streams)
-        named = metrics is not None or all(run.info.only_headline for run in runs)
+            streams = [stream for run in runs for stream in run.streams]
+            known = columns.available(streams)
+        self._streams = [stream for stream in streams if stream.info.kind != "sensors"] or streams
+        self._named = named = metrics is not None or all(run.info.only_headline for run in runs)
         own = self.summary.columns[self.summary.columns.index("blur") + 1 :]
         asked = [name for run in runs for name in run.info.headline if name in known]
         usual = [name for name in (*PRESETS["overview"], *STALL_REASONS) if name in known]
-        self._figures = own if named else asked or (usual if len(usual) > 1 else own[:_MOST_FIGURES])
+        telling = set(usual) - set(PRESETS["telemetry"])
+        self._figures = own if named else asked or (usual if telling else own[:_MOST_FIGURES])
         self._by = by
-        self._only_stalls = all(isinstance(stream, StallStream) for stream in self._streams)
+        self._only_stalls = all(stream.info.kind == "stalls" for stream in self._streams)
         self._whole, *active = rows_of(recording._viewed(while_active).summary(self._figures))
         self._active = next((row for row in active if row["region"] == ACTIVE), None)
         self._units = {name: known[name].unit for name in self._figures}
@@ -108,38 +115,37 @@ class Overview:
         )
 
     def _show_figures(self, screen: Console) -> None:
-        values = dict(self._active or self._whole)
-        implied = {*_BESIDE.values(), "memory.bandwidth"} if _BESIDE.keys() <= values.keys() else ()
-        figures = [name for name in self._figures if name not in implied]
-        units = dict(self._units)
+        values, units = dict(self._active or self._whole), dict(self._units)
+        figures = [name for name in self._figures if self._named or name not in _IMPLIED]
+        figures = [name for name in figures if self._named or name != "throttled" or values[name]]
         if reasons := [name for name in figures if name in STALL_REASONS]:
             total = sum(values[name] or 0 for name in reasons)
             values |= {name: 100 * values[name] / total if total else None for name in reasons}
             units |= dict.fromkeys(reasons, "percent")
-            figures = [name for name in figures if name not in reasons] + sorted(
-                reasons, key=lambda n: -(values[n] or 0)
+            reasons.sort(key=lambda name: -(values[name] or 0))
+            figures = [name for name in figures if name not in reasons] + reasons
+
+        def block(names: list[str]) -> Layout:
+            layout = Layout(
+                Column(), Column(justify="right"), Column(), box=None, show_header=False, padding=(0, 0, 0, 2)
             )
-        if values.get("xve.active") is not None and values.get("xve.stall") is not None:
-            values["xve.idle"], units["xve.idle"] = max(100 - values["xve.active"] - values["xve.stall"], 0), "percent"
-            figures.insert(figures.index("xve.stall") + 1, "xve.idle")
+            for name in names:
+                share = values[name] if units[name] == "percent" else None
+                bar = ProgressBar(completed=share, width=_BAR_WIDTH, finished_style="bar.complete") if share else ""
+                label = name if self._named else _LABELS.get(name, name)
+                layout.add_row(text.printable(label), text.quantity(values[name], units[name]), bar)
+            return layout
+
         scope = "While the GPU was active" if self._active else "Over the whole run"
         screen.print("Stall samples by reason" if self._only_stalls else scope, style="bold")
-        layout = Layout(Column(), Column(justify="right"), Column(), box=None, show_header=False, padding=(0, 0, 0, 2))
-        for name in figures:
-            beside: str | ProgressBar = ""
-            if units[name] == "percent" and values[name] is not None:
-                beside = ProgressBar(completed=min(values[name], 100), width=_BAR_WIDTH, finished_style="bar.complete")
-            elif _BESIDE.get(name) in values:
-                beside = f"{text.quantity(values[_BESIDE[name]], 'bytes')} in all"
-            label = _LABELS.get(name, name) if "xve.active" in figures or name != "xve.stall" else name
-            layout.add_row(text.printable(label), text.quantity(values[name], units[name]), beside)
-        screen.print(layout)
+        half = max(-(-len(figures) // 2), _ONE_COLUMN if not reasons else 0)
+        screen.print(Columns([block(part) for part in (figures[:half], figures[half:]) if part], padding=0))
 
     def _show_regions(self, screen: Console, most: int | None) -> None:
         figures = [name for name in _REGION_FIGURES if name in self._figures]
         if self._only_stalls:
             figures = ["samples"]
-        elif not figures or all(run.info.only_headline for run in self._runs):
+        elif not figures or self._named:
             figures = self._figures
         table: Table = self.summary
         if any(name not in table for name in figures):

@@ -14,6 +14,7 @@ import numpy as np
 from l0metrics.metric import Aggregation, Metric, aggregation_of
 from l0metrics.table import Column
 
+_STATE_BITS = 2.0 ** np.arange(16)
 _WINDOWS_PER_STEP = 4096  # Bounds the memory when tiny windows far outnumber the rows.
 
 
@@ -33,25 +34,31 @@ class ValueTerms:
     """Terms for values whose equations we lack. Counts add up, and the rest is weighted by time."""
 
     def __init__(self, metrics: Sequence[Metric]) -> None:
-        self._names = [metric.name for metric in metrics]
-        self._adds = [aggregation_of(metric) in (Aggregation.COUNT, Aggregation.ELAPSED) for metric in metrics]
-        self.width = 2 * len(metrics)
+        self._kinds = {metric.name: aggregation_of(metric) for metric in metrics}
+        # Each metric has the time that it covers, then its weighted value, or each of its bits.
+        sizes = [1 + (len(_STATE_BITS) if kind is Aggregation.STATE else 1) for kind in self._kinds.values()]
+        self._cuts = np.cumsum(sizes, dtype=np.intp)
+        self.width = sum(sizes)
 
     def terms(self, raw: Mapping[str, Column]) -> Column:
-        """`raw` holds the metrics and `duration_ns`. Each metric gives its weighted value and the time it covers."""
-        terms = np.empty((len(self._names), 2, len(raw["duration_ns"])))
-        for name, adds, (value, known_ns) in zip(self._names, self._adds, terms, strict=True):
+        """`raw` holds the metrics and `duration_ns`."""
+        terms = np.empty((self.width, len(raw["duration_ns"])))
+        for (name, kind), own in zip(self._kinds.items(), np.split(terms, self._cuts), strict=False):
             known = np.isfinite(raw[name])
-            known_ns[:] = known * np.maximum(raw["duration_ns"], 1)
-            value[:] = np.where(known, raw[name], 0) * (1 if adds else known_ns)
-        return terms.reshape(self.width, terms.shape[2])
+            values = np.where(known, raw[name], 0)
+            own[0] = known * np.maximum(raw["duration_ns"], 1)
+            if kind is Aggregation.STATE:
+                own[1:] = values // _STATE_BITS[:, None] % 2
+            else:
+                own[1] = values if kind.adds_over_time else values * own[0]
+        return terms
 
     def finish(self, sums: Column) -> dict[str, Column]:
-        pairs = sums.reshape(len(self._names), 2, sums.shape[1])
-        return {
-            name: divide(value, known_ns > 0 if adds else known_ns)
-            for name, adds, (value, known_ns) in zip(self._names, self._adds, pairs, strict=True)
-        }
+        columns = {}
+        for (name, kind), own in zip(self._kinds.items(), np.split(sums, self._cuts), strict=False):
+            total = _STATE_BITS @ (own[1:] > 0) if kind is Aggregation.STATE else own[1]
+            columns[name] = divide(total, own[0] > 0 if kind.adds_over_time or kind is Aggregation.STATE else own[0])
+        return columns
 
 
 class Windows(NamedTuple):
@@ -138,11 +145,21 @@ def mean(values: Sequence[Column], weights: Sequence[Column]) -> Column:
     return divide(np.sum(np.where(known > 0, values, 0) * known, axis=0), known.sum(axis=0))
 
 
+def across_repeats(aggregation: Aggregation, values: Sequence[Column], covered_ns: Sequence[Column]) -> Column:
+    """One metric's value for several runs of the same work on one tile."""
+    if len(values) == 1 or aggregation is Aggregation.STATE:
+        return across_tiles(aggregation, values, covered_ns)
+    return mean(values, [time > 0 for time in covered_ns] if aggregation.adds_over_time else covered_ns)
+
+
 def across_tiles(aggregation: Aggregation, values: Sequence[Column], covered_ns: Sequence[Column]) -> Column:
     """One metric's value for several tiles together. A tile that was not sampled in a window has no say in it."""
     if len(values) == 1:
         return values[0]
     sampled = np.greater(covered_ns, 0)
+    if aggregation is Aggregation.STATE:
+        bits = np.bitwise_or.reduce(np.nan_to_num(values).astype(np.int64), axis=0)
+        return np.where(np.isnan(values).all(axis=0), np.nan, bits)
     if aggregation in (Aggregation.COUNT, Aggregation.RATE):
         return np.where(sampled.any(axis=0), np.where(sampled, values, 0).sum(axis=0), np.nan)
     return mean(values, list(sampled) if aggregation is Aggregation.ELAPSED else covered_ns)

@@ -27,6 +27,7 @@ class VirtualClock(Clock):
     """Calls `advance` with each new time and the loads until then, holding `lock()`."""
 
     checkpoint_ns = 30 * 10**9  # Virtual seconds cost nothing to lose, and hours of them must pass quickly.
+    sensor_spacing_ns = 0  # A reading at the end of each `run` makes its values exact.
 
     def __init__(
         self,

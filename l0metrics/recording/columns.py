@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from l0metrics import text
+from l0metrics import checks, text
 from l0metrics.errors import NotFoundError
 from l0metrics.metric import Metric
 from l0metrics.recording.streams import Stream
@@ -16,7 +16,7 @@ Names = str | Iterable[str] | None
 
 
 def formulas(stream: Stream, names: Iterable[str]) -> dict[str, Expression]:
-    """How to get those of the metrics that this stream can give."""
+    """How to get those of the metrics that this stream can give by itself."""
     found = {name: formula(name, stream.device.family, stream.metrics) for name in names}
     return {name: expression for name, expression in found.items() if expression is not None}
 
@@ -25,24 +25,43 @@ def inputs(expressions: Iterable[Expression]) -> list[str]:
     return list(dict.fromkeys(name for expression in expressions for name in names_in(expression)))
 
 
-def available(streams: Sequence[Stream]) -> dict[str, Metric]:
-    """The hardware metrics, then the portable ones that follow from them."""
+def direct(streams: Sequence[Stream]) -> dict[str, Metric]:
+    """The hardware metrics, then the portable ones that follow from one stream."""
     hardware = {name: metric for stream in streams for name, metric in stream.metrics.items()}
-    served = {name for stream in streams for name in formulas(stream, portable_names())}
+    kinds = {(stream.device.family, tuple(stream.metrics)): stream for stream in streams}
+    served = {name for stream in kinds.values() for name in formulas(stream, portable_names())}
     return hardware | {metric.name: metric._column for metric in metrics if metric.name in served}
+
+
+def composites(streams: Sequence[Stream]) -> dict[str, Expression]:
+    """Metrics that need several streams, such as FLOP per joule, over those that need one."""
+    known = direct(streams)
+    found = {metric.name: formula(metric.name, "", known) for metric in metrics if metric.name not in known}
+    return {name: expression for name, expression in found.items() if expression is not None}
+
+
+def available(streams: Sequence[Stream]) -> dict[str, Metric]:
+    return direct(streams) | {name: metrics[name]._column for name in composites(streams)}
 
 
 def select(streams: Sequence[Stream], names: str | Iterable[str]) -> dict[str, Metric]:
     """The metrics that a user named, in any letter case. A preset stands for those of its metrics that are here."""
     known = available(streams)
+    spellings = dict.fromkeys([*known, *PRESETS, *portable_names()])
     chosen: dict[str, Metric] = {}
-    for spelled in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
-        name = text.find_name(
-            "metric", spelled, dict.fromkeys([*known, *PRESETS, *portable_names()]), " in this recording"
-        )
+    for spelled in checks.several(names):
+        name = text.find_name("metric", spelled, spellings, " in this recording")
         found = {member: known[member] for member in PRESETS.get(name, [name]) if member in known}
         if not found:
             groups = ", ".join(dict.fromkeys(stream.info.group for stream in streams)) or "no counters"
             raise NotFoundError(f"{name} does not follow from what was recorded ({groups}). Record with -m {name}.")
         chosen |= found
     return chosen
+
+
+def main_streams(streams: Sequence[Stream]) -> list[Stream]:
+    """The counters if there are any, else the stall samples, else the sensors."""
+    for kind in ("counters", "stalls"):
+        if found := [stream for stream in streams if stream.info.kind == kind]:
+            return found
+    return list(streams)

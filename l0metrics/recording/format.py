@@ -34,6 +34,9 @@ CREATE TABLE region_edges (run INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE TABLE warnings (run INTEGER NOT NULL, text TEXT NOT NULL);
 """
 
+WHOLE_CARD = -1
+"""The tile of sensors that belong to none of a card's tiles."""
+
 EDGE = np.dtype([("region", "<i8"), ("time_ns", "<i8")])
 """A region's id where it is entered, and the negative of that where it is left."""
 
@@ -59,7 +62,7 @@ class StreamInfo:
     """The samples of one group on one tile."""
 
     group: str
-    kind: Literal["counters", "stalls"] = "counters"
+    kind: Literal["counters", "stalls", "sensors"] = "counters"
     tile: int = 0
     period_ns: int = 0
     report_size: int = 0

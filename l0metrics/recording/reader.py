@@ -8,7 +8,7 @@ import sqlite3
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -47,6 +47,10 @@ class Run:
     streams: list[Stream]
     warnings: list[str]
     regions: Callable[[], dict[str, Region]]
+
+
+def simulated(runs: Sequence[Run]) -> bool:
+    return any(run.info.simulated for run in runs)
 
 
 class File:

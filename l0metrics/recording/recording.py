@@ -5,19 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-import numpy as np
-
-from l0metrics.decode import stall
-from l0metrics.errors import NotFoundError
 from l0metrics.gpu import DeviceInfo
-from l0metrics.recording.reader import File, Run
-from l0metrics.recording.streams import StallStream
+from l0metrics.recording.details import sensor_table, stall_table
+from l0metrics.recording.reader import File, Run, simulated
 from l0metrics.recording.summary import summarise
-from l0metrics.recording.timeline import Timeline, time_in
+from l0metrics.recording.timeline import Timeline
 from l0metrics.table import Table
-
-_BYTES_PER_IP = 8  # The hardware counts instruction addresses in these units.
-_MERGE_EVERY = 64
 
 
 class Recording:
@@ -31,7 +24,7 @@ class Recording:
     def simulated(self) -> bool:
         """Whether any of the numbers come from the mock."""
         with self._read() as runs:
-            return any(run.info.simulated for run in runs)
+            return simulated(runs)
 
     @property
     def complete(self) -> bool:
@@ -86,25 +79,15 @@ class Recording:
         Stall samples carry no time, so a region gets those that were read while it was open.
         """
         with self._read() as runs:
-            streams = [(run, s) for run in runs for s in run.streams if isinstance(s, StallStream)]
-            if not streams:
-                raise NotFoundError('This recording has no stall samples. Record them with the preset "stalls".')
-            names = dict.fromkeys(name for _, stream in streams for name in stream.metrics)
-            tables = [Table({name: np.empty(0, np.uint64) for name in names})]
-            times = time_in(runs, region)
-            for run, stream in streams:
-                for chunk in stream.chunks(times[run]):
-                    if times[run].overlap(np.array(chunk.end_ns - 1), np.array(chunk.end_ns)):
-                        read = stream.by_address(chunk)
-                        tables.append(Table({n: read[n] if n in read else 0 * read["IP"] for n in names}))
-                    if len(tables) > _MERGE_EVERY:
-                        tables = [stall.merge(tables)]
-            merged = stall.merge(tables)
-            counts = {name: merged[name] for name in names}
-            samples = np.sum([merged[name] for name in names if name != "IP"], axis=0, dtype=np.uint64)
-            columns = {"address": merged["IP"] * np.uint64(_BYTES_PER_IP), "samples": samples, **counts}
-            units = dict.fromkeys(columns, "Events") | {"address": "Address", "IP": "Address"}
-            return Table(columns, units, simulated=self.simulated)._printed_with(None, ["IP"])
+            return stall_table(runs, region)
+
+    def telemetry(self) -> Table:
+        """A row per sensor reading: `time_ns`, `device`, `tile`, `sensor`, `value` and `unit`.
+
+        A sensor that is missing has no rows. `tile` is -1 for those of a whole card that has several.
+        """
+        with self._read() as runs:
+            return sensor_table(runs)
 
     def close(self) -> None:
         """Release the file, and delete it if it was temporary."""

@@ -10,12 +10,12 @@ import numpy as np
 
 from l0metrics import checks, text
 from l0metrics.decode.aggregate import Windows
-from l0metrics.errors import UsageError
+from l0metrics.errors import NotFoundError, UsageError
 from l0metrics.metric import Aggregation, Metric, aggregation_of
 from l0metrics.recording import columns
-from l0metrics.recording.reader import Run
+from l0metrics.recording.reader import Run, simulated
 from l0metrics.recording.regions import ALWAYS, FOR_EVER, WHOLE_RUN, Intervals
-from l0metrics.recording.streams import StallStream, Stream
+from l0metrics.recording.streams import Stream
 from l0metrics.recording.totals import totals_of
 from l0metrics.registry.expression import Expression, evaluate
 from l0metrics.table import Column, Table, concatenate
@@ -55,18 +55,16 @@ class Timeline:
         self._step = self.every_ns if self.every_ns is None else checks.whole_number("every_ns", self.every_ns, 1)
         self.metrics = self._choose()
         self._units = _LEADING | {name: metric.unit for name, metric in self.metrics.items()}
-        self._simulated = any(run.info.simulated for run in self.runs)
-        self._streams = [
-            stream for run in self.runs for stream in run.streams if columns.formulas(stream, self.metrics)
-        ]
+        self._simulated = simulated(self.runs)
+        self._formulas = self._share_out()
         # A column that some stream lacks needs NaN, so it cannot keep an integer type.
-        shared = [name for name in self.metrics if all(name in stream.metrics for stream in self._streams)]
+        shared = [name for name in self.metrics if all(name in stream.metrics for stream in self._formulas)]
         self._types = dict.fromkeys(_LEADING, "int64") | dict.fromkeys(self.metrics, "float64")
         self._types |= {name: self.metrics[name].value_type for name in shared if self._step is None}
 
     def table(self) -> Table:
         table = concatenate(list(self.pieces()) or [self.empty()])
-        return table[np.argsort(table["time_ns"], kind="stable")] if len(self._streams) > 1 else table
+        return table[np.argsort(table["time_ns"], kind="stable")] if len(self._formulas) > 1 else table
 
     def empty(self) -> Table:
         return self._table(dict.fromkeys(_LEADING, 0), 0)
@@ -75,8 +73,8 @@ class Timeline:
         """The rows of one stream after the other's, in tables of bounded size."""
         for run, open_time in time_in(self.runs, self.region).items():
             during = open_time.clipped(run.start_ns + self._first, min(run.start_ns + self._last, FOR_EVER))
-            for stream in (stream for stream in run.streams if stream in self._streams):
-                formulas = columns.formulas(stream, self.metrics)
+            for stream in (stream for stream in run.streams if stream in self._formulas):
+                formulas = self._formulas[stream]
                 read = self._reports if self._step is None else self._intervals
                 for rows, hardware in read(run, stream, during, columns.inputs(formulas.values())):
                     rows |= {"device": stream.device.index, "tile": stream.info.tile}
@@ -86,17 +84,31 @@ class Timeline:
     def _choose(self) -> dict[str, Metric]:
         streams = [stream for run in self.runs for stream in run.streams]
         if self.names is None:
-            timed = [stream for stream in streams if not isinstance(stream, StallStream)] or streams
-            known = columns.available(timed)
+            timed = columns.main_streams(streams)
+            known = columns.direct(timed)
             wanted = [name for stream in timed for name in stream.metrics]
             wanted += [name for run in self.runs for name in run.info.headline if name in known]
             return {name: known[name] for name in wanted if self._has_rows(known[name])}
-        metrics = columns.select(streams, self.names)
+        names = checks.several(self.names)
+        try:  # A preset's sensors would bring rows of their own, which only someone who names them wants.
+            metrics = columns.select(columns.main_streams(streams), names)
+        except NotFoundError:
+            metrics = columns.select(streams, names)
+        if mixed := metrics.keys() - columns.direct(streams).keys():
+            raise UsageError(f"{mixed.pop()} joins samples that were not taken together. See summary().")
         for metric in metrics.values():
             if not self._has_rows(metric):
                 advice = "See stalls()." if metric.type == "ip" else "Leave it out, or leave out every_ns."
                 raise UsageError(f"{metric.name} has no value for a span of time. {advice}")
         return metrics
+
+    def _share_out(self) -> dict[Stream, dict[str, Expression]]:
+        """What each stream contributes. Sensors leave to the counters what both can give."""
+        found = {stream: columns.formulas(stream, self.metrics) for run in self.runs for stream in run.streams}
+        counted = {name for stream, own in found.items() if stream.info.kind == "counters" for name in own}
+        for stream in (stream for stream in found if stream.info.kind == "sensors"):
+            found[stream] = {name: expression for name, expression in found[stream].items() if name not in counted}
+        return {stream: own for stream, own in found.items() if own}
 
     def _has_rows(self, metric: Metric) -> bool:
         return metric.type != "ip" and (self._step is None or aggregation_of(metric) is not Aggregation.NONE)

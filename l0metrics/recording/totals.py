@@ -9,7 +9,7 @@ import numpy as np
 
 from l0metrics.checks import LONGEST_PERIOD_NS
 from l0metrics.decode.aggregate import Windows, WindowSums
-from l0metrics.metric import Aggregation, aggregation_of
+from l0metrics.metric import aggregation_of
 from l0metrics.recording.regions import Intervals
 from l0metrics.recording.streams import StallStream, Stream
 from l0metrics.table import Column
@@ -43,7 +43,7 @@ def totals_of(stream: Stream, windows: Windows, names: Sequence[str]) -> Totals:
         sums.add(batch.starts, batch.ends, values)
     columns = terms.finish(sums.sums)
     for name, column in columns.items():
-        adds = aggregation_of(stream.metrics[name]) in (Aggregation.COUNT, Aggregation.ELAPSED)
+        adds = aggregation_of(stream.metrics[name]).adds_over_time
         columns[name] = np.where((sums.rows == 0) | (adds & (losses.sums[1] > 0)), np.nan, column)
     # A clock that stood still gives rows without duration, which must count all the same.
     covered_ns = np.maximum(sums.covered_ns, sums.rows > 0)

@@ -27,6 +27,8 @@ BEGIN; {SCHEMA} COMMIT;
 PRAGMA journal_mode = wal;
 PRAGMA wal_autocheckpoint = 1;
 """
+# Nobody will open a temporary file after a crash, and saving it safely is half of the sampler's work.
+_UNSAFE_SETTINGS = "PRAGMA synchronous = off; PRAGMA wal_autocheckpoint = 256;"
 
 
 def check_output(path: Path, overwrite: bool) -> None:
@@ -42,7 +44,7 @@ def check_output(path: Path, overwrite: bool) -> None:
 class Writer:
     """Appends runs to a new file. Nothing is visible or safe before `commit`. One thread may use it at a time."""
 
-    def __init__(self, path: Path, *, overwrite: bool = False) -> None:
+    def __init__(self, path: Path, *, overwrite: bool = False, temporary: bool = False) -> None:
         check_output(path, overwrite)
         self.path = path.absolute()
         self._run = 0
@@ -52,7 +54,7 @@ class Writer:
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
             path.touch(exist_ok=False)
             self._connection = sqlite3.connect(self.path, check_same_thread=False)
-            self._connection.executescript(_SETTINGS)
+            self._connection.executescript(_SETTINGS + _UNSAFE_SETTINGS * temporary)
 
     def begin_run(self, info: RunInfo, start_ns: int) -> None:
         self._run = self._insert("runs", None, start_ns, start_ns, False, to_json(info))

@@ -12,8 +12,13 @@ from l0metrics.registry.expression import Expression, parse
 Semantic = Literal["instant", "average", "cumulative", "delta", "state"]
 
 _PLOT_HINTS = {
-    "percent": "percentage", "bytes": "memory", "bytes/s": "bandwidth", "MHz": "frequency",
-    "W": "power", "J": "energy", "°C": "temperature",
+    "percent": "percentage",
+    "bytes": "memory",
+    "bytes/s": "bandwidth",
+    "MHz": "frequency",
+    "W": "power",
+    "J": "energy",
+    "°C": "temperature",
 }
 # Levels of which a device has the sum of its tiles', not the mean.
 _EXTENSIVE_UNITS = ("W", "bytes")
@@ -43,7 +48,7 @@ class PortableMetric:
     name: str
     unit: str
     semantic: Semantic
-    """How it aggregates: delta and cumulative add up, instant and average give a mean, and state any bit that was set."""
+    """How it aggregates: delta and cumulative add up, instant and average give a mean, state every bit set."""
     description: str = field(repr=False)
     sources: tuple[Source, ...] = field(default=(), repr=False)
     """The first whose inputs one group holds is used."""

@@ -64,6 +64,15 @@ def names_in(expression: Expression) -> list[str]:
     return [expression] if isinstance(expression, str) else []
 
 
+def spell(expression: Expression, within: int = 0) -> str:
+    """The expression as text again, with only the parentheses that it needs."""
+    if not isinstance(expression, Operation):
+        return expression if isinstance(expression, str) else f"{expression:g}"
+    precedence = 1 if expression.symbol in "+-" else 2
+    spelled = f"{spell(expression.left, precedence)} {expression.symbol} {spell(expression.right, precedence + 1)}"
+    return f"({spelled})" if precedence < within else spelled
+
+
 def size_of(expression: Expression, size_of_name: Callable[[str], int]) -> int:
     if isinstance(expression, Operation):
         return 1 + size_of(expression.left, size_of_name) + size_of(expression.right, size_of_name)

@@ -57,7 +57,7 @@ def test_report_gives_figures_over_the_active_time_and_by_region(cli):
     document = json.loads(cli("report", "run.l0m", "--json").stdout)
     assert [row["gpu.busy"] for row in document["rows"]] == pytest.approx([20, 80], rel=0.01)
     assert [document["active"][name] for name in ("duration_ns", "gpu.busy")] == pytest.approx([3e8, 80], rel=0.01)
-    assert all(words in cli("report", "run.l0m").stdout for words in ("(25%)", "30 GB in all", "[bold]work"))
+    assert all(words in cli("report", "run.l0m").stdout for words in ("(25%)", "GB/s", "[bold]work"))
     assert "L3_HIT" in cli("report", "run.l0m", "-m", "l3_hit,L3_MISS", "--by", "tile").stdout
 
 

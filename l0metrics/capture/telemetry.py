@@ -1,0 +1,40 @@
+"""Moving sensor readings into the file."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from l0metrics.handles.device import Device
+from l0metrics.handles.sensors import Sensors
+from l0metrics.recording.format import WHOLE_CARD, StreamInfo
+from l0metrics.recording.writer import Writer
+from l0metrics.registry.portable import metrics
+
+
+class SensorChannel:
+    """A row covers the time since the reading before."""
+
+    def __init__(self, device: Device, sensors: Sensors, writer: Writer, device_id: int) -> None:
+        self._device = device
+        self._sensors = sensors
+        self._writer = writer
+        self._metrics = [metrics[name]._column for name in sensors.names]
+        info = StreamInfo("Sysman", "sensors", WHOLE_CARD if sensors.tile is None else sensors.tile)
+        self._stream = writer.add_stream(device_id, info, self._metrics, None)
+        self._last_ns = device._machine.clock.now_ns()
+        self._rows: list[tuple[int, int, dict[str, float]]] = []
+
+    def read(self, now_ns: int, spacing_ns: int) -> None:
+        """Take a reading, unless the last one is not yet that old."""
+        if now_ns - self._last_ns > spacing_ns:
+            with self._device._in_use():
+                self._rows.append((now_ns, now_ns - self._last_ns, self._sensors.read()))
+            self._last_ns = now_ns
+
+    def flush(self) -> None:
+        if self._rows:
+            times_ns, durations_ns, readings = zip(*self._rows, strict=True)
+            columns = {name: np.array([reading[name] for reading in readings]) for name in self._sensors.names}
+            columns |= {"time_ns": np.array(times_ns), "duration_ns": np.array(durations_ns)}
+            self._writer.add_rows(self._stream, self._metrics, columns)
+            self._rows.clear()
