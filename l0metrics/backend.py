@@ -56,8 +56,8 @@ def open(backend: str | MockGpu | None = None) -> Runtime:
     """Connect to the GPU driver, and check that it can profile.
 
     `backend`, or else `L0METRICS_BACKEND`, is "auto", "level-zero", "mdapi", "mock", "mock:MODELS" such as
-    "mock:pvc" or "mock:bmg,bmg", or a `MockGpu`. "auto" takes Level Zero, then Metrics Discovery, and the mock,
-    with a warning, only if the machine has no Intel GPU.
+    "mock:pvc" or "mock:bmg,bmg", "mock:FILE.l0snap", or a `MockGpu`. "auto" takes Level Zero, then Metrics
+    Discovery, and the mock, with a warning, only if the machine has no Intel GPU.
     """
     return connect(backend, _first_groups)[0]
 
@@ -113,7 +113,9 @@ def machine_for(backend: str | MockGpu | None) -> tuple[Machine, str]:
     spelled, _, models = (backend or os.environ.get("L0METRICS_BACKEND") or "auto").partition(":")
     name = text.find_name("backend", spelled, BACKENDS)
     if name == "mock":
-        return _live_mock(models.strip().lower() or "bmg", os.getpid()), "auto"
+        models = models.strip()
+        is_snapshot = models.lower().endswith(".l0snap")
+        return _live_mock(models if is_snapshot else models.lower() or "bmg", os.getpid()), "auto"
     if models:
         raise UsageError(f'Only the mock has models, as in "mock:pvc". Use "{name}" alone.')
     if _this_machine.process != os.getpid():

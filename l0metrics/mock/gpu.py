@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -16,6 +17,8 @@ from l0metrics.mock.driver import FUNCTIONS
 from l0metrics.mock.driver.state import GENERATIONS
 from l0metrics.mock.machine import MockMachine
 from l0metrics.mock.models import MODELS, Model
+from l0metrics.mock.twin.model import load_twin
+from l0metrics.mock.twin.snapshot import SUFFIX
 from l0metrics.mock.workload import Workload, check_number
 from l0metrics.text import find_name
 
@@ -59,10 +62,21 @@ class MockGpu:
         self.faults = faults
 
     @classmethod
+    def from_snapshot(
+        cls, path: str | os.PathLike[str], *, seed: int = 0, faults: Iterable[str] = (), generation: str = "open"
+    ) -> MockGpu:
+        """A twin of the GPU that `l0metrics snapshot` saved: its groups, metrics and equations, with made-up counts."""
+        gpu = cls(seed=seed, faults=faults, generation=generation)
+        model = load_twin(path)
+        gpu._machine = MockMachine([model], gpu.faults, live=False, generation=gpu._machine.driver.generation)
+        return gpu
+
+    @classmethod
     def _live(cls, model: str = "bmg", generation: str = "open") -> MockGpu:
         """The mock behind `backend="mock"`: it follows the host's clock and plays a steady workload."""
-        gpu = cls(model, generation=generation)
-        gpu._machine = MockMachine(_models(model), _Faults(), live=True, generation=gpu._machine.driver.generation)
+        gpu = cls(generation=generation)
+        models = [load_twin(model)] if model.lower().endswith(SUFFIX) else _models(model)
+        gpu._machine = MockMachine(models, _Faults(), live=True, generation=gpu._machine.driver.generation)
         return gpu
 
     def __repr__(self) -> str:

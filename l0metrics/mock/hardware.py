@@ -50,7 +50,7 @@ class Hardware:
         self._host_ahead_ns = now_ns - _UPTIME_NS
         self.cards: list[Card] = []
         for index, model in enumerate(models):
-            bus, slot = (0, 2 + index) if model.integrated else (3 + index, 0)
+            bus, slot = model.place or ((0, 2 + index) if model.integrated else (3 + index, 0))
             load = steady(model) if working else idle(model)
             self.cards.append(Card(model, bus, slot, tuple(Tile(load) for _ in range(model.tiles))))
 

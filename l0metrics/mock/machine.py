@@ -37,7 +37,7 @@ class MockMachine(Machine):
         return self.loader
 
     def metrics_discovery(self) -> CData:
-        if "no_mdapi" in self.faults:
+        if "libigdmd.so.1" in self._missing_mdapi():
             raise no_metrics_discovery("a simulated fault")
         return self.discovery.open
 
@@ -56,8 +56,14 @@ class MockMachine(Machine):
         return Host(
             () if "no_device" in self.faults else gpus,
             paranoid="paranoid" in self.faults,
-            missing_mdapi=("libigdmd.so.1", "libigdml.so.1") if "no_mdapi" in self.faults else (),
+            missing_mdapi=self._missing_mdapi(),
         )
+
+    def _missing_mdapi(self) -> tuple[str, ...]:
+        if "no_mdapi" in self.faults:
+            return "libigdmd.so.1", "libigdml.so.1"
+        twin = self.hardware.cards[0].model.twin
+        return twin.saved.missing_libraries if twin else ()
 
     def stall_unit_busy(self, uuid: bytes | None) -> bool:
         return any(

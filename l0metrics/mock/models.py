@@ -4,8 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-# The operations that one execution slot of one vector engine stands for, a multiply-add counting as two.
+from l0metrics.decode.platforms import BY_INDEX, Platform
+
+if TYPE_CHECKING:
+    from l0metrics.mock.twin.model import Twin
+
+# The operations that one vector engine does in one clock, a multiply-add counting as two.
 # PVC's floating-point factors are the ones in Intel's unitrace. Intel publishes no others, so the rest are assumptions:
 # the advertised peak divided by engines and clock rate. A precision that is absent has no hardware.
 FLOP_PER_SLOT: Mapping[str, Mapping[str, int]] = {
@@ -28,6 +34,7 @@ class Model:
     """A product. Counts, sizes and rates are those of one tile."""
 
     key: str
+    """Its name in MODELS, or for a twin that of the nearest model there."""
     name: str
     device_id: int
     ip_version: tuple[int, int, int]
@@ -45,9 +52,15 @@ class Model:
     xe2: bool = False
     """Whether it has 64-bit counters and timestamps, and the xe kernel driver."""
     timer_hz: int = 19_200_000
+    timer_bits: int = 36
     oa_timer_hz: int = 19_200_000
+    oa_timer_bits: int = 32
     stall_fields: tuple[str, ...] = ()
     """The counts in its EU stall records; none if it cannot sample stalls."""
+    place: tuple[int, int] | None = None
+    """Its PCI bus and slot, if it has fixed ones."""
+    twin: Twin | None = None
+    """The groups of a real GPU, which take the place of the catalog's."""
 
     @property
     def cores(self) -> int:
@@ -58,12 +71,8 @@ class Model:
         return self.cores * self.engines_per_core
 
     @property
-    def timer_bits(self) -> int:
-        return 64 if self.xe2 else 36
-
-    @property
-    def oa_timer_bits(self) -> int:
-        return 56 if self.xe2 else 32
+    def platform(self) -> Platform:
+        return BY_INDEX[self.platform_index]
 
     @property
     def packed_ip_version(self) -> int:
@@ -88,6 +97,8 @@ MODELS = {
             memory_bytes=12 << 30,
             bytes_per_second=456e9,
             xe2=True,
+            timer_bits=64,
+            oa_timer_bits=56,
             stall_fields=(*STALL_REASONS, "Active"),
         ),
         Model(

@@ -5,6 +5,8 @@ Counter 0 is the core clock and counter 1 the busy clocks.
 
 from __future__ import annotations
 
+from typing import Protocol
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,15 +14,30 @@ _REASON_SHIFT = 19
 _BY_TIMER = 1
 
 
+class Report(Protocol):
+    """The layout of a stream's reports."""
+
+    size: int
+
+    def pack(
+        self, ticks: NDArray[np.uint64], counters: NDArray[np.uint64], frequency_mhz: int, marker: int | None = None
+    ) -> bytes: ...
+
+
+def reason_bits(layout: type[WideReport | NarrowReport], marker: int | None) -> int:
+    return (_BY_TIMER if marker is None else layout.BY_MARKER) << _REASON_SHIFT
+
+
 class WideReport:
     """From Xe2 on: four 64-bit words (reason, timestamp, context, clock), then 64-bit counters."""
 
     size = 576
     timestamp = "qw@8"
-    context = "dw@16"
+    CONTEXT_AT = 16
+    context = f"dw@{CONTEXT_AT}"
     frequency = "dw@4"
 
-    _BY_MARKER = 64
+    BY_MARKER = 64
 
     def bits(self, counter: int) -> int:
         return 64
@@ -32,7 +49,7 @@ class WideReport:
         self, ticks: NDArray[np.uint64], counters: NDArray[np.uint64], frequency_mhz: int, marker: int | None = None
     ) -> bytes:
         words = np.zeros((len(ticks), self.size // 8), "<u8")
-        words[:, 0] = (_BY_TIMER if marker is None else self._BY_MARKER) << _REASON_SHIFT | frequency_mhz << 32
+        words[:, 0] = reason_bits(type(self), marker) | frequency_mhz << 32
         words[:, 1] = ticks
         words[:, 2] = marker or 0
         words[:, 3 : 3 + counters.shape[1]] = counters
@@ -44,10 +61,11 @@ class NarrowReport:
 
     size = 256
     timestamp = "dw@4"
-    context = "dw@8"
+    CONTEXT_AT = 8
+    context = f"dw@{CONTEXT_AT}"
     frequency = "bm@0,0,16"
 
-    _BY_MARKER = 4
+    BY_MARKER = 4
     _SHORT_COUNTERS = (12, 192)
     _LOW_WORDS = 16
     _HIGH_BYTES = 160
@@ -66,7 +84,7 @@ class NarrowReport:
     ) -> bytes:
         # Assigning to a narrower array keeps the low bits, which is the wrap.
         words = np.zeros((len(ticks), self.size // 4), "<u4")
-        words[:, 0] = (_BY_TIMER if marker is None else self._BY_MARKER) << _REASON_SHIFT | frequency_mhz
+        words[:, 0] = reason_bits(type(self), marker) | frequency_mhz
         words[:, 1] = ticks
         words[:, 2] = marker or 0
         for counter, offset in enumerate(self._SHORT_COUNTERS):

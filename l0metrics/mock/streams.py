@@ -12,8 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from l0metrics.decode.platforms import PLATFORMS
-from l0metrics.mock.catalog.sets import OaSet, pack_query
+from l0metrics.mock.catalog.sets import OaSet
 from l0metrics.mock.models import Model
 from l0metrics.mock.workload import Load
 
@@ -77,8 +76,8 @@ class OaStream(Stream):
         self._set = oa_set
         # Whole counts stay integers, so that no run is long enough to lose one. They start just below 2**40, where
         # narrow counters wrap. The fractions start at a half, which rounds every reading to the nearest count.
-        self._whole = np.full(len(oa_set.signals), 2**40 - 2**24, np.uint64)
-        self._fraction = np.full(len(oa_set.signals), 0.5)
+        self._whole = np.full(len(oa_set.weights), 2**40 - 2**24, np.uint64)
+        self._fraction = np.full(len(oa_set.weights), 0.5)
         self.frequency_mhz = round(model.frequency_mhz)
 
     def mark(self, now_ns: int, value: int, losing: bool) -> None:
@@ -88,7 +87,7 @@ class OaStream(Stream):
         self._keep(1, lambda first, stop: report, losing)
 
     def advance(self, start_ns: int, end_ns: int, load: Load, losing: bool) -> None:
-        rates = load.rates[self._set.signals] / self._set.divisors
+        rates = self._set.weights @ load.rates
         whole, fraction = self._whole, self._fraction
         self._fraction, counted = np.modf(fraction + rates * float(end_ns - start_ns))
         self._whole = whole + counted.astype(np.uint64)
@@ -113,18 +112,19 @@ class Tally:
         self._model = model
         self._set = oa_set
         self._start_ns = start_ns
-        self._counts = np.full(len(oa_set.signals), 0.5)
+        self._counts = np.full(len(oa_set.weights), 0.5)
         self._frequency_mhz: float = model.frequency_mhz
 
     def advance(self, duration_ns: int, load: Load) -> None:
-        self._counts += load.rates[self._set.signals] / self._set.divisors * float(duration_ns)
+        self._counts += self._set.weights @ load.rates * float(duration_ns)
         self._frequency_mhz = load.frequency_mhz
 
     def report(self, end_ns: int, number: int) -> bytes:
         begin, end = (time_ns * self._model.oa_timer_hz // NS_PER_SECOND for time_ns in (self._start_ns, end_ns))
         wrapped = begin % 2**self._model.oa_timer_bits
-        report = pack_query(end - begin, wrapped, round(self._frequency_mhz), number, self._counts.astype(np.uint64))
-        return report.ljust(PLATFORMS[self._model.key].query_report_size, b"\0")
+        counts = self._counts.astype(np.uint64)
+        report = self._set.pack_query(end - begin, wrapped, round(self._frequency_mhz), number, counts)
+        return report.ljust(self._set.query_size, b"\0")
 
 
 class StallStream(Stream):
@@ -132,11 +132,12 @@ class StallStream(Stream):
 
     RECORD_SIZE = 64
     _CAPACITY = 163_840
-    _ADDRESS_BITS = 29
     _SAMPLES_PER_RECORD = 200
 
     def __init__(self, model: Model, period_ticks: int, start_ns: int) -> None:
         super().__init__(self.RECORD_SIZE, self._CAPACITY, model.timer_hz, period_ticks, start_ns)
+        assert model.platform.stall_layout
+        self._address_bits = model.platform.stall_layout.ip_bits
         self._fields = model.stall_fields
         self._owed = 0.5
 
@@ -156,7 +157,7 @@ class StallStream(Stream):
         counts = (expected + (numbers * 2**0.5 % 1)[:, None]).astype(np.uint8)
 
         addresses = np.array(list(load.stalls), np.uint32)[rows, None] >> 3
-        address_bits = (addresses >> np.arange(self._ADDRESS_BITS) & 1).astype(np.uint8)
+        address_bits = (addresses >> np.arange(self._address_bits) & 1).astype(np.uint8)
         bits = np.hstack([address_bits, np.unpackbits(counts, axis=1, bitorder="little")])
         packed = np.packbits(bits, axis=1, bitorder="little")
         records = np.zeros((len(rows), self.RECORD_SIZE), np.uint8)

@@ -15,7 +15,7 @@ from l0metrics.decode.equations import API_MASKS, TIER_1, Item, SetDefinition, p
 from l0metrics.mock.catalog.groups import FIRST_METRICS, GROUPS
 from l0metrics.mock.catalog.metrics import RECIPES, SUMS, Recipe
 from l0metrics.mock.models import MODELS, Model
-from l0metrics.mock.reports import NarrowReport, WideReport
+from l0metrics.mock.reports import NarrowReport, Report, WideReport
 from l0metrics.mock.workload import ENGINE_SIGNALS, SIGNALS, TILE_SIGNALS
 
 _TERM = re.compile(r"(\w+)(?:/(\d+))?(?:\*(\d+))?")
@@ -54,19 +54,39 @@ class Counter(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class OaSet:
     definition: SetDefinition
-    report: WideReport | NarrowReport
-    signals: NDArray[np.intp]
-    """For each counter of a report, its signal's place in SIGNALS."""
-    divisors: NDArray[np.float64]
+    report: Report
+    weights: NDArray[np.float64]
+    """How much each counter of a report (a row) counts for each of SIGNALS (a column)."""
+    query_size: int
+    pack_query: Callable[[int, int, int, int, NDArray[np.uint64]], bytes]
+
+
+def group_names(model: Model) -> list[str]:
+    """Those of the OA groups that stream."""
+    return list(model.twin.streamed if model.twin else GROUPS[model.key])
+
+
+def oa_set(model: Model | str, name: str, made: tuple[MadeRecipe, ...] | None = None) -> OaSet:
+    """One of `group_names`, or a group of the metrics that a caller `made`. A model may be given by its key."""
+    model = MODELS[model] if isinstance(model, str) else model
+    if model.twin and made is None:
+        return model.twin.oa_set(model.twin.streamed[name])
+    return _from_recipes(model, name, made)
+
+
+def signal_weights(recipe: Recipe, model: Model) -> NDArray[np.float64]:
+    """A recipe's sum, as a factor for each of SIGNALS."""
+    weights = np.zeros(len(SIGNALS))
+    for counter, factor in _counted(recipe, model):
+        weights[SIGNALS.index(counter.signal)] += factor / counter.divisor
+    return weights
 
 
 @functools.cache
-def oa_set(model_key: str, name: str, made: tuple[MadeRecipe, ...] | None = None) -> OaSet:
-    """A group of the catalog, or one of the metrics that a caller `made`."""
-    model = MODELS[model_key]
+def _from_recipes(model: Model, name: str, made: tuple[MadeRecipe, ...] | None) -> OaSet:
     names = f"{FIRST_METRICS} {GROUPS[model.key][name] if made is None else 'ResultUncertainty'}".split()[1:]
     recipes = [*((metric, RECIPES[metric]) for metric in names), *(made or ())]
-    sums = {recipe: _counted(recipe.terms, model) for _, recipe in recipes}
+    sums = {recipe: _counted(recipe, model) for _, recipe in recipes}
     used = (counter for terms in sums.values() for counter, _ in terms)
     counters = list(dict.fromkeys([*map(Counter, TILE_SIGNALS), *used]))
     report = WideReport() if model.xe2 else NarrowReport()
@@ -79,12 +99,13 @@ def oa_set(model_key: str, name: str, made: tuple[MadeRecipe, ...] | None = None
     return OaSet(
         SetDefinition(name, name, symbols(model), metrics, _information(report)),
         report,
-        np.array([SIGNALS.index(counter.signal) for counter in counters]),
-        np.array([counter.divisor for counter in counters], float),
+        np.array([(np.array(SIGNALS) == counter.signal) / counter.divisor for counter in counters]),
+        model.platform.query_report_size,
+        _pack_query,
     )
 
 
-def pack_query(ticks: int, begin_ticks: int, frequency_mhz: int, number: int, counts: NDArray[np.uint64]) -> bytes:
+def _pack_query(ticks: int, begin_ticks: int, frequency_mhz: int, number: int, counts: NDArray[np.uint64]) -> bytes:
     """The used part of a query report, with no status flag set."""
     return np.array([ticks, begin_ticks, frequency_mhz, number, 1, 0, *counts], "<u8").tobytes()
 
@@ -98,15 +119,21 @@ def _terms(text: str, divisor: int = 1, factor: int = 1) -> Iterator[tuple[str, 
             yield name, *scale
 
 
-def _counted(text: str, model: Model) -> list[tuple[Counter, int]]:
+def _counted(recipe: Recipe, model: Model) -> list[tuple[Counter, int]]:
     """A sum as counters, each with its factor."""
     # 512 engines would fill 40 bits within a second, so there, as in hardware, a counter steps once in four.
     step = 4 if not model.xe2 and model.engines > 256 else 1
+    # From Xe2 on, an execution slot of the matrix pipe lasts two clocks.
+    matrix_clocks = 2 if model.xe2 and recipe.form == "count" else 1
+    terms = [
+        (signal, divisor * (matrix_clocks if signal.startswith("xmx") else 1), factor)
+        for signal, divisor, factor in _terms(recipe.terms)
+    ]
     return [
         (Counter(signal, step), factor * step)
         if signal in ENGINE_SIGNALS and divisor == 1
         else (Counter(signal, divisor), factor)
-        for signal, divisor, factor in _terms(text)
+        for signal, divisor, factor in terms
     ]
 
 
@@ -191,4 +218,7 @@ def symbols(model: Model) -> dict[str, np.uint32]:
         "GpuMaxFrequencyMHz": model.frequency_mhz,
         "EuCoresTotalCount" if model.key == "tgl" else "VectorEngineTotalCount": model.engines,
     }
-    return {name: np.uint32(count) for name, count in counts.items()}
+    if model.twin and (names := group_names(model)):
+        saved = oa_set(model, names[0]).definition.symbols.items()
+        counts = {name: int(value) for name, value in saved if isinstance(value, np.integer | np.bool_)}
+    return {name: np.uint32(count) for name, count in counts.items() if count < 2**32}

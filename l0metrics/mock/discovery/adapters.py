@@ -9,8 +9,7 @@ from functools import cached_property
 from l0metrics.abi import CData
 from l0metrics.abi.mdapi import Code, ffi
 from l0metrics.gpu import INTEL_VENDOR_ID
-from l0metrics.mock.catalog.groups import GROUPS
-from l0metrics.mock.catalog.sets import symbols
+from l0metrics.mock.catalog.sets import group_names, symbols
 from l0metrics.mock.discovery.groups import ConcurrentGroup
 from l0metrics.mock.discovery.objects import VALUE_TYPES, Library, Object, pointer_at, require
 from l0metrics.mock.driver.state import OA_DOMAIN, State
@@ -82,7 +81,7 @@ class Adapter(Object, ctype="md_adapter"):
     def __init__(self, group: Object, card: Card, index: int) -> None:
         super().__init__(group)
         model, node = card.model, f"/dev/dri/renderD{128 + index}"
-        self.devices = [Device(self, node, model, tile, list(GROUPS[model.key])) for tile in card.tiles]
+        self.devices = [Device(self, node, model, tile, group_names(model)) for tile in card.tiles]
         fields = {
             "name": self.text(node),
             "id_type": 2,
@@ -175,7 +174,8 @@ class AdapterGroup(Object, ctype="md_adapter_group"):
         saved = ffi.buffer(buffer, size)[:]
         require(saved.startswith(_SAVED), saved.endswith(b"]]"))
         key, names = json.loads(saved.removeprefix(_SAVED))
-        self._offline.append(Device(self, "offline", MODELS[key], None, names))
+        models = {**MODELS, **{card.model.key: card.model for card in self.library.driver.hardware.cards}}
+        self._offline.append(Device(self, "offline", models[key], None, names))
         return self._offline[-1].open(out)
 
     def CloseOfflineMetricsDevice(self, pointer: CData) -> Code:

@@ -11,7 +11,6 @@ import numpy as np
 from l0metrics.abi import CData
 from l0metrics.abi.mdapi import NO_FILTER, Code, ffi
 from l0metrics.decode.equations import API_MASKS
-from l0metrics.decode.platforms import PLATFORMS
 from l0metrics.metric import Sampling
 from l0metrics.mock.catalog.sets import oa_set
 from l0metrics.mock.discovery.items import Information, Metric
@@ -30,7 +29,7 @@ class Set(Object, ctype="md_set"):
     def __init__(self, group: ConcurrentGroup, name: str) -> None:
         super().__init__(group)
         self.name = name
-        self.oa_set = oa_set(group.model.key, name)
+        self.oa_set = oa_set(group.model, name)
         self._group = group
         self._all_params, self._filtered_params = (ffi.new("md_set_params *") for _ in range(2))
         self._name = self.text(name)
@@ -55,7 +54,7 @@ class Set(Object, ctype="md_set"):
             "short_name": self._name,
             "api_mask": (_STREAM | _QUERY) & mask,
             "stream_report_size": self.oa_set.report.size,
-            "query_report_size": PLATFORMS[self._group.model.key].query_report_size,
+            "query_report_size": self.oa_set.query_size,
             "metric_count": len(self._metrics),
             "information_count": len(self._information),
         }
@@ -85,7 +84,7 @@ class Set(Object, ctype="md_set"):
             return
         require(raw, out)
         sampling: Sampling = "time" if self._filter & _STREAM else "event"
-        metric_set = compiled(self._group.model.key, self.oa_set, sampling)
+        metric_set = compiled(self._group.model.platform.name, self.oa_set, sampling)
         reports, rest = divmod(raw_bytes, metric_set.report_size)
         room, spare = divmod(out_bytes, len(metric_set.metrics) * _VALUE_SIZE)
         needed = reports - (sampling == "time" and not self.last_report)

@@ -14,11 +14,10 @@ from l0metrics.abi import CData, ffi
 from l0metrics.abi import constants as c
 from l0metrics.decode import frames, stall
 from l0metrics.decode.export import with_raw, write_export
-from l0metrics.decode.platforms import PLATFORMS
 from l0metrics.errors import DataError
 from l0metrics.metric import Sampling
 from l0metrics.mock.catalog.sets import OaSet
-from l0metrics.mock.driver.groups import VALUE_TYPES, metric_set_of, oa_set_of
+from l0metrics.mock.driver.groups import VALUE_TYPES, TwinGroup, metric_set_of, oa_set_of
 from l0metrics.mock.driver.loader import c_function
 from l0metrics.mock.driver.state import STALL_DOMAIN, Group, Refusal, State, require
 
@@ -78,8 +77,11 @@ def zetMetricGroupGetExportDataExp(
 ) -> None:
     group = state.find(Group, handle)
     require(export_size)
-    chosen = None if group.domain == STALL_DOMAIN else oa_set_of(group)
-    empty = group.exported = group.exported or _empty_export(chosen, group.calculated_as)
+    if isinstance(group, TwinGroup):
+        empty = group.twin.saved.exports[group.saved.export]
+    else:
+        chosen = None if group.domain == STALL_DOMAIN else oa_set_of(group)
+        empty = group.exported = group.exported or _empty_export(chosen, group.calculated_as)
     if export_size[0] == 0:
         export_size[0] = len(empty) + size
         return
@@ -181,7 +183,7 @@ def _calculate(group: Group, kind: int, data: memoryview, count: CData, values: 
         raise Refusal(c.ZE_RESULT_ERROR_UNSUPPORTED_FEATURE)
     if not values:
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
-    if layout := group.domain == STALL_DOMAIN and PLATFORMS[group.device.model.key].stall_layout:
+    if layout := group.domain == STALL_DOMAIN and group.device.model.platform.stall_layout:
         # Given no data, the real driver reads one record past the end. That one is zeros here.
         table = stall.count_stalls(data or bytes(stall.RECORD_SIZE), layout)
     else:

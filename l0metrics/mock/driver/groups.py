@@ -12,8 +12,7 @@ from l0metrics.abi import constants as c
 from l0metrics.decode import MetricSet, stall
 from l0metrics.decode.equations import describe
 from l0metrics.metric import Metric, Sampling
-from l0metrics.mock.catalog.groups import GROUPS
-from l0metrics.mock.catalog.sets import MadeRecipe, OaSet, oa_set
+from l0metrics.mock.catalog.sets import MadeRecipe, OaSet, group_names, oa_set
 from l0metrics.mock.driver.devices import Context
 from l0metrics.mock.driver.loader import c_function
 from l0metrics.mock.driver.state import (
@@ -27,6 +26,8 @@ from l0metrics.mock.driver.state import (
     chained,
     require,
 )
+from l0metrics.mock.twin.model import Twin
+from l0metrics.mock.twin.snapshot import SavedGroup
 
 VALUE_TYPES = {
     "uint32": c.ZET_VALUE_TYPE_UINT32,
@@ -84,13 +85,25 @@ class MadeGroup(Group, Resource):
             part.closed, part.last_report, part.exported = True, b"", b""
 
 
+@dataclass(eq=False, kw_only=True)
+class TwinGroup(Group):
+    """A group from a snapshot. It shows its saved domain, but all OA groups share the one simulated unit."""
+
+    twin: Twin
+    saved: SavedGroup
+
+
 def oa_set_of(group: Group) -> OaSet:
-    return oa_set(group.device.model.key, group.name, group.recipes if isinstance(group, MadeGroup) else None)
+    if isinstance(group, TwinGroup):
+        return group.twin.oa_set(group.saved)
+    return oa_set(group.device.model, group.name, group.recipes if isinstance(group, MadeGroup) else None)
 
 
 def metric_set_of(group: Group) -> MetricSet:
+    if isinstance(group, TwinGroup):
+        return group.twin.metric_sets[group.saved]
     chosen = oa_set_of(group) if group.domain == OA_DOMAIN else None
-    return compiled(group.device.model.key, chosen, group.sampling)
+    return compiled(group.device.model.platform.name, chosen, group.sampling)
 
 
 def find_metric(state: State, handle: CData) -> Column | MadeMetric:
@@ -108,10 +121,23 @@ def is_calculable(state: State, column: Column) -> bool:
     return not definition.items(column.group.sampling)[column.position].information
 
 
-@functools.cache
-def compiled(model_key: str, chosen: OaSet | None, sampling: Sampling) -> MetricSet:
+@functools.lru_cache(256)
+def compiled(platform: str, chosen: OaSet | None, sampling: Sampling) -> MetricSet:
     """EU stall sampling has no OA set."""
-    return MetricSet(chosen.definition if chosen else None, sampling, platform=model_key)
+    if chosen is None:
+        return MetricSet(None, sampling, platform=platform)
+    return MetricSet(chosen.definition, sampling, chosen.report.size if sampling == "time" else chosen.query_size)
+
+
+def _all_groups(device: Device) -> list[Group]:
+    if twin := device.model.twin:
+        domains = {stall.GROUP_NAME: STALL_DOMAIN}
+        return [
+            TwinGroup(device, saved.name, saved.sampling, domains.get(saved.name, OA_DOMAIN), twin=twin, saved=saved)
+            for saved in twin.saved.groups
+        ]
+    oa = [Group(device, name, kind, OA_DOMAIN) for name in group_names(device.model) for kind in _SAMPLING_TYPES]
+    return [*oa, Group(device, stall.GROUP_NAME, "time", STALL_DOMAIN)]
 
 
 def _discover(state: State, device: Device) -> list[Group]:
@@ -119,10 +145,8 @@ def _discover(state: State, device: Device) -> list[Group]:
     if device.groups is None:
         if state.stall_unit_busy(device.model):
             raise Refusal(c.ZE_RESULT_ERROR_NOT_AVAILABLE)  # The real driver waits for ever.
-        names = () if "no_mdapi" in state.faults else GROUPS[device.model.key]
-        groups = [Group(device, name, sampling, OA_DOMAIN) for name in names for sampling in _SAMPLING_TYPES]
-        if state.can_sample_stalls(device.model):
-            groups.append(Group(device, stall.GROUP_NAME, "time", STALL_DOMAIN))
+        works = {OA_DOMAIN: "no_mdapi" not in state.faults, STALL_DOMAIN: state.can_sample_stalls(device.model)}
+        groups = [group for group in _all_groups(device) if works[group.domain]]
         for tile in device.sub_devices:
             for group, part in zip(groups, _discover(state, tile), strict=False):
                 group.parts.append(part)
@@ -177,6 +201,8 @@ def zetMetricGroupGetProperties(state: State, handle: CData, properties: CData) 
         "domain": group.domain,
         "metricCount": len(metric_set_of(group).metrics),
     }
+    if isinstance(group, TwinGroup):
+        properties[0] = {"description": group.saved.description.encode(), "domain": group.saved.domain}
     links = [(link, fields) for ctype, fields in _extensions(group).items() if (link := chained(properties, ctype))]
     if properties.pNext and not links:
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
@@ -255,7 +281,9 @@ def zetMetricGetProperties(state: State, handle: CData, properties: CData) -> No
 
 def described(target: Column | MadeMetric) -> Metric:
     if isinstance(target, MadeMetric):
-        return describe(oa_set(target.device.model.key, "", (target.recipe,)).definition.metrics[-1])
+        return describe(oa_set(target.device.model, "", (target.recipe,)).definition.metrics[-1])
+    if isinstance(target.group, TwinGroup):
+        return target.group.saved.metrics[target.position].described()
     metrics = metric_set_of(target.group).metrics
     if target.position >= len(metrics):  # Its group has lost a metric since.
         raise Refusal(c.ZE_RESULT_ERROR_INVALID_ARGUMENT)
