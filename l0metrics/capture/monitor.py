@@ -80,7 +80,7 @@ class Monitor:
         for watch in self._watches:
             if watch.obstacle:
                 labels.setdefault(str(watch.obstacle), []).append(watch.device._label)
-        return [f"No counters on GPU {', '.join(found)}. {cause}" for cause, found in labels.items()]
+        return [f"Telemetry only on GPU {', '.join(found)}. {cause}" for cause, found in labels.items()]
 
     def drain(self) -> None:
         """Call this about once a second during a longer interval, or the hardware's buffers overflow."""
@@ -147,7 +147,7 @@ class _Watch:
         """The metrics that these words stand for, and those that were named singly."""
         known = [*PRESETS, *portable_names()]
         if not all(word.casefold() in PRESETS or word in metrics for word in what):
-            known += Catalog(self.device).names
+            known += [metric.name for group in self.device.metric_groups for metric in group._metrics]
         words = [text.find_name("metric or preset", word, known, f" on {self.device.name}") for word in what]
         names = list(dict.fromkeys(name for word in words for name in PRESETS.get(word, [word])))
         if not {"IP", *STALL_REASONS}.isdisjoint(names):
@@ -155,11 +155,10 @@ class _Watch:
         return names, [word for word in words if word not in PRESETS]
 
     def _start_counters(self, counted: list[str], required: list[str], period_ns: int) -> None:
-        catalog = Catalog(self.device)
-        if obstacle := self.device._source_obstacle(stalls=False):
-            raise obstacle.error("The driver lists none")
+        if obstacle := self.device.metric_groups and self.device._source_obstacle(stalls=False):
+            raise obstacle.error("Cannot read the counters")
         # What was named singly must be served, so it outweighs all of a preset.
-        groups = catalog.best(counted + [name for name in required if name in counted] * len(counted))
+        groups = Catalog(self.device).best(counted + [name for name in required if name in counted] * len(counted))
         if groups:
             self._cleanup.enter_context(self.device.activate(*groups))
         for group in groups:
@@ -182,7 +181,9 @@ class _Watch:
     def read(self) -> dict[int | None, Values]:
         with self.device._in_use():
             sensed = [(reader.tile, reader.read()) for reader in self.sensors]
-        rows = {self.device.info.tile: _whole_device([values for _, values in sensed])}
+        # In the driver's flat hierarchy a tile poses as a card, and is known by its index alone.
+        own = None if self.device is self.device._root else self.device.info.tile
+        rows = {own: _whole_device([values for _, values in sensed])}
         rows |= {tile.info.tile: dict(sensed).get(tile.info.tile, {}) for tile in self.device.tiles}
         self.lost = 0
         with self._degrading():

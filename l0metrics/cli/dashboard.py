@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
+from textwrap import shorten
 from typing import Any
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -16,7 +17,7 @@ from l0metrics.registry.builtin import THROTTLE_REASONS
 
 Row = Mapping[str, Any]
 
-COVERAGE = "The figures cover every process on the GPU."
+COVERAGE = "Covers every process on the GPU."
 
 _REASONS = "throttle.reasons"
 # Beside a graph, and above a narrow column.
@@ -129,18 +130,19 @@ class Dashboard:
 
     def _shown(self) -> list[str]:
         """The total goes beside the memory in use, and absent counters leave their room to the telemetry."""
-        names = [
-            name for name in self._monitor.units if name != "memory.total" or "memory.used" not in self._monitor.units
-        ]
-        if not self._monitor.notes:
-            return names
-        return [
-            name for name in names if any(self._values(label, name, known=True) for label in self._history)
-        ] or names
+        units = self._monitor.units
+        names = [name for name in units if name != "memory.total" or "memory.used" not in units]
+        spare = names if self._monitor.notes else ["gpu.busy"] if "engine.busy" in units else []
+        return [name for name in names if name not in spare or self._has_values(name)] or names
+
+    def _has_values(self, name: str) -> bool:
+        return any(row[name] is not None for rows in self._history.values() for row in rows)
 
     def _band(self, labels: list[str], names: list[str], margin: int, cell: int, height: int) -> Iterator[Text]:
         """Some tiles side by side, with a graph for each metric. Spare lines make the graphs taller."""
-        titles = [f" GPU {label}  {self._title(label)}"[:cell].ljust(cell) for label in labels]
+        titles = [
+            shorten(f"GPU {label} {self._title(label)}", cell - 1, placeholder="").ljust(cell) for label in labels
+        ]
         yield Text(" " * margin + "".join(titles), "reverse")
         graphed = [name for name in names if name != _REASONS]
         tall, taller = divmod(height - 1 - (_REASONS in names), len(graphed) or 1)
@@ -168,7 +170,7 @@ class Dashboard:
             yield line
 
     def _compact(self, names: list[str], width: int, height: int) -> Iterator[Text]:
-        """A line for each GPU and tile, with a sparkline of the first metric in the width that is left."""
+        """A line for each GPU and tile, with a sparkline of the first known metric in the width that is left."""
         labels = list(self._history)
         if len(labels) + 2 > height:
             labels = labels[: max(height - 3, 0)]
@@ -178,8 +180,10 @@ class Dashboard:
             cells = [self._number(self._history[label][-1], name, size) for label in labels]
             columns.append([_LABELS.get(name, (name,))[-1], unit, *cells])
         sizes = [max(4, *map(len, column)) for column in columns]
-        room, top = width - sum(sizes) - len(sizes), self._top(names[0])
-        sparks = ["", "", *(graph(self._values(label, names[0]), top, room)[0] for label in labels)]
+        lead = next(filter(self._has_values, names), names[0])
+        room, top = max(width - sum(sizes) - len(sizes), 0), self._top(lead)
+        sparks = [_LABELS.get(lead, (lead,))[-1][:room], ""]
+        sparks += [graph(self._values(label, lead), top, room)[0] for label in labels]
         for row, (label, *cells) in enumerate(zip(*columns, strict=True)):
             line = Text(label.ljust(sizes[0]), "reverse" if row < 2 else "" if "." in label else "bold")
             if room > 0:
@@ -190,10 +194,14 @@ class Dashboard:
 
     def _title(self, label: str) -> str:
         row = self._history[label][-1]
-        return "tile" if str(row["device"]) in self._history and "." in label else self._names[row["device"]]
+        return (
+            "(tile)"
+            if str(row["device"]) in self._history and "." in label
+            else self._names[row["device"]].removeprefix("Intel GPU ")
+        )
 
-    def _values(self, label: str, name: str, *, known: bool = False) -> list[float | None]:
-        return [row[name] for row in self._history[label] if not known or row[name] is not None]
+    def _values(self, label: str, name: str) -> list[float | None]:
+        return [row[name] for row in self._history[label]]
 
     def _top(self, name: str) -> float:
         """The end of a graph's scale, which all tiles share."""
