@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from textwrap import shorten
@@ -39,6 +40,7 @@ _LABELS = {
 _COLUMN_UNITS = {"percent": ("%", 1), "bytes": ("GB", 1e9), "bytes/s": ("GB/s", 1e9)}
 _COLOURS = ("green", "cyan", "magenta", "blue")
 _BLOCKS = " ▁▂▃▄▅▆▇█"
+_BRANDING = re.compile(r"Intel(\(R\)| GPU) |\(TM\)|Data Center GPU ")  # It would crowd out the model.
 _HISTORY = 400
 _VALUE_WIDTH = 12
 _NARROWEST_CELL = _VALUE_WIDTH + 9
@@ -90,7 +92,7 @@ class Dashboard:
         self._monitor = monitor
         self._interval_ns = interval_ns
         self._history: defaultdict[str, deque[Row]] = defaultdict(lambda: deque(maxlen=_HISTORY))
-        self._names = {device.info.index: text.printable(device.name) for device in monitor.devices}
+        self._names = {device.info.index: _BRANDING.sub("", text.printable(device.name)) for device in monitor.devices}
 
     def add(self, rows: Sequence[Row]) -> None:
         for row in rows:
@@ -194,11 +196,7 @@ class Dashboard:
 
     def _title(self, label: str) -> str:
         row = self._history[label][-1]
-        return (
-            "(tile)"
-            if str(row["device"]) in self._history and "." in label
-            else self._names[row["device"]].removeprefix("Intel GPU ")
-        )
+        return "(tile)" if str(row["device"]) in self._history and "." in label else self._names[row["device"]]
 
     def _values(self, label: str, name: str) -> list[float | None]:
         return [row[name] for row in self._history[label]]
