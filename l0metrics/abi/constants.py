@@ -177,6 +177,38 @@ ZET_INTEL_STRUCTURE_TYPE_METRIC_GROUP_CALCULATE_EXP_PROPERTIES = 0x10008
 ZET_INTEL_STRUCTURE_TYPE_METRIC_CALCULATE_DESC_EXP = 0x10009
 ZET_INTEL_METRIC_CALCULATE_EXP_RESULT_VALID = 0
 ZET_INTEL_METRIC_CALCULATE_EXP_RESULT_INVALID = 1
+ZES_MAX_UUID_SIZE = 16
+ZES_STRUCTURE_TYPE_FREQ_PROPERTIES = 0x9
+ZES_STRUCTURE_TYPE_FREQ_STATE = 0x1B
+ZES_FREQ_DOMAIN_GPU = 0
+ZES_FREQ_DOMAIN_MEMORY = 1
+ZES_FREQ_THROTTLE_REASON_FLAG_AVE_PWR_CAP = 0x1
+ZES_FREQ_THROTTLE_REASON_FLAG_BURST_PWR_CAP = 0x2
+ZES_FREQ_THROTTLE_REASON_FLAG_CURRENT_LIMIT = 0x4
+ZES_FREQ_THROTTLE_REASON_FLAG_THERMAL_LIMIT = 0x8
+ZES_FREQ_THROTTLE_REASON_FLAG_PSU_ALERT = 0x10
+ZES_FREQ_THROTTLE_REASON_FLAG_SW_RANGE = 0x20
+ZES_FREQ_THROTTLE_REASON_FLAG_HW_RANGE = 0x40
+ZES_FREQ_THROTTLE_REASON_FLAG_VOLTAGE = 0x80
+ZES_FREQ_THROTTLE_REASON_FLAG_THERMAL = 0x100
+ZES_FREQ_THROTTLE_REASON_FLAG_POWER = 0x200
+ZES_STRUCTURE_TYPE_POWER_PROPERTIES = 0xD
+ZES_STRUCTURE_TYPE_POWER_EXT_PROPERTIES = 0x28
+ZES_POWER_DOMAIN_UNKNOWN = 0
+ZES_POWER_DOMAIN_CARD = 1
+ZES_POWER_DOMAIN_PACKAGE = 2
+ZES_POWER_DOMAIN_STACK = 3
+ZES_STRUCTURE_TYPE_TEMP_PROPERTIES = 0x14
+ZES_TEMP_SENSORS_GLOBAL = 0
+ZES_TEMP_SENSORS_GPU = 1
+ZES_STRUCTURE_TYPE_MEM_PROPERTIES = 0xB
+ZES_STRUCTURE_TYPE_MEM_STATE = 0x1E
+ZES_MEM_LOC_DEVICE = 1
+ZES_STRUCTURE_TYPE_ENGINE_PROPERTIES = 0x5
+ZES_ENGINE_GROUP_ALL = 0
+ZES_ENGINE_GROUP_COMPUTE_ALL = 1
+ZES_ENGINE_GROUP_COMPUTE_SINGLE = 4
+ZES_ENGINE_GROUP_RENDER_SINGLE = 5
 
 RESULT_NAMES: dict[int, str] = {
     ZE_RESULT_SUCCESS: "ZE_RESULT_SUCCESS",
@@ -277,6 +309,14 @@ STYPES: dict[str, int] = {
     "zet_intel_metric_decoded_buffer_exp_properties_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_DECODED_BUFFER_PROPERTIES_EXP,
     "zet_intel_metric_group_calculate_properties_exp_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_GROUP_CALCULATE_EXP_PROPERTIES,
     "zet_intel_metric_calculate_exp_desc_t": ZET_INTEL_STRUCTURE_TYPE_METRIC_CALCULATE_DESC_EXP,
+    "zes_freq_properties_t": ZES_STRUCTURE_TYPE_FREQ_PROPERTIES,
+    "zes_freq_state_t": ZES_STRUCTURE_TYPE_FREQ_STATE,
+    "zes_power_properties_t": ZES_STRUCTURE_TYPE_POWER_PROPERTIES,
+    "zes_power_ext_properties_t": ZES_STRUCTURE_TYPE_POWER_EXT_PROPERTIES,
+    "zes_temp_properties_t": ZES_STRUCTURE_TYPE_TEMP_PROPERTIES,
+    "zes_mem_properties_t": ZES_STRUCTURE_TYPE_MEM_PROPERTIES,
+    "zes_mem_state_t": ZES_STRUCTURE_TYPE_MEM_STATE,
+    "zes_engine_properties_t": ZES_STRUCTURE_TYPE_ENGINE_PROPERTIES,
 }
 
 FUNCTIONS: tuple[str, ...] = (
@@ -395,4 +435,25 @@ FUNCTIONS: tuple[str, ...] = (
     "zetIntelMetricCalculateMultipleValuesExp",
     "zetIntelMetricDecodeCalculateMultipleValuesExp",
     "zetIntelMetricDecodeToBinaryBufferExp",
+    "zesInit",
+    "zesDriverGet",
+    "zesDriverGetDeviceByUuidExp",
+    "zesDeviceEnumFrequencyDomains",
+    "zesFrequencyGetProperties",
+    "zesFrequencyGetAvailableClocks",
+    "zesFrequencyGetRange",
+    "zesFrequencySetRange",
+    "zesFrequencyGetState",
+    "zesDeviceEnumPowerDomains",
+    "zesPowerGetProperties",
+    "zesPowerGetEnergyCounter",
+    "zesDeviceEnumTemperatureSensors",
+    "zesTemperatureGetProperties",
+    "zesTemperatureGetState",
+    "zesDeviceEnumMemoryModules",
+    "zesMemoryGetProperties",
+    "zesMemoryGetState",
+    "zesDeviceEnumEngineGroups",
+    "zesEngineGetProperties",
+    "zesEngineGetActivity",
 )

@@ -12,6 +12,7 @@ from l0metrics.errors import NotFoundError, UnsupportedError, UsageError
 from l0metrics.gpu import FAMILIES_WITHOUT_STALL_SAMPLING, DeviceInfo
 from l0metrics.handles.activation import Activation, Activator
 from l0metrics.handles.calculation import Calculation, Scope
+from l0metrics.handles.clocks import ClockControl, ClockDomain, ClockRatios, Clocks, ratios
 from l0metrics.handles.commands import CommandList
 from l0metrics.handles.extensions import Extensions
 from l0metrics.handles.group import MetricGroup, Timestamps
@@ -120,6 +121,19 @@ class Device(Handle, ABC):
         with self._in_use():
             return self._command_list(None, None)
 
+    def clocks(self, mode: str) -> Clocks:
+        """Hold the clocks in a mode, for the whole machine, until the result is closed. It needs root.
+
+        The modes are "profiling" (a steady clock below the peak), "peak", "min-engine", "min-memory" and "default".
+        The previous ranges also come back at exit, and on SIGTERM and SIGHUP if the main thread made this call.
+        """
+        with self._in_use():
+            return Clocks(self, mode)
+
+    def clock_ratios(self, which: str = "current") -> ClockRatios:
+        """The `engine` and `memory` clocks as shares of their peak: "current", or in mode "profiling" or "peak"."""
+        return ratios(self._clock_domains(), which)
+
     @property
     def api(self) -> Any:
         """The raw layer of this device's driver. See `Runtime.api`."""
@@ -178,6 +192,14 @@ class Device(Handle, ABC):
 
     def _sensors(self) -> list[Sensors]:
         """New readers, each with its own last reading. Empty if there is no telemetry. Use them within `_in_use`."""
+        return []
+
+    def _clock_domains(self) -> list[ClockDomain]:
+        """The engine and memory clocks as they are now. Empty if there is no telemetry."""
+        with self._in_use():
+            return [control.read() for control in self._clock_controls()]
+
+    def _clock_controls(self) -> list[ClockControl]:
         return []
 
     def _native_trace(self, groups: list[MetricGroup], notify_bytes: int | None) -> Trace:

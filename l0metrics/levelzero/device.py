@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 from l0metrics.abi import Api, CData, address_of, constants, ffi, new
 from l0metrics.errors import DeviceLostError, DriverError, UnsupportedError
 from l0metrics.gpu import FAMILIES_WITHOUT_STALL_SAMPLING, DeviceInfo, family_of, format_pci_address
 from l0metrics.handles.activation import Activator
+from l0metrics.handles.clocks import ClockControl
 from l0metrics.handles.commands import CommandList
 from l0metrics.handles.device import Device
 from l0metrics.handles.extensions import Extensions
 from l0metrics.handles.group import MetricGroup, Timestamps
 from l0metrics.handles.runtime import Runtime
+from l0metrics.handles.sensors import Sensors
 from l0metrics.handles.trace import Trace
 from l0metrics.host import Obstacle
+from l0metrics.levelzero.clocks import clock_controls
 from l0metrics.levelzero.commands import LevelZeroCommandList
 from l0metrics.levelzero.driver import Driver, text_of
 from l0metrics.levelzero.extensions import extensions_of
 from l0metrics.levelzero.group import LevelZeroMetricGroup
 from l0metrics.levelzero.raw import RawApi
 from l0metrics.levelzero.stream import STALL_UNIT_BUSY
+from l0metrics.levelzero.sysman import Sysman
 from l0metrics.levelzero.trace import native_trace
 
 _TOO_OLD = Obstacle(
@@ -51,6 +55,17 @@ class LevelZeroDevice(Device):
 
     def _extensions(self) -> Extensions:
         return extensions_of(self._driver)
+
+    @cached_property
+    def _sysman(self) -> Sysman:
+        return Sysman(self._machine, self.info, ffi.cast("zes_device_handle_t", self._root._address))
+
+    def _sensors(self) -> list[Sensors]:
+        with self._in_use():
+            return self._sysman.sensors()
+
+    def _clock_controls(self) -> list[ClockControl]:
+        return clock_controls(self._sysman)
 
     def _native_trace(self, groups: list[MetricGroup], notify_bytes: int | None) -> Trace:
         return native_trace(self, groups, notify_bytes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import random
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from l0metrics.abi import constants
@@ -17,6 +18,7 @@ from l0metrics.mock.driver import FUNCTIONS
 from l0metrics.mock.driver.state import GENERATIONS
 from l0metrics.mock.machine import MockMachine
 from l0metrics.mock.models import MODELS, Model
+from l0metrics.mock.readings import throttle_bits
 from l0metrics.mock.twin.model import load_twin
 from l0metrics.mock.twin.snapshot import SUFFIX
 from l0metrics.mock.workload import Workload, check_number
@@ -24,7 +26,7 @@ from l0metrics.text import find_name
 
 FAULTS = (
     *("no_loader", "no_device", "node_denied", "paranoid", "no_mdapi", "no_stall"),
-    *("oa_busy", "stall_busy", "fixed_oa_buffer", "overflow", "device_lost"),
+    *("oa_busy", "stall_busy", "fixed_oa_buffer", "overflow", "device_lost", "clocks_denied", "no_hwmon"),
 )
 _MOST_CARDS = 16
 _LONGEST_RUN_NS = 10**15  # In these 11 days the fastest signal still fits 63 bits.
@@ -87,7 +89,7 @@ class MockGpu:
         """What is wrong with the machine. Add and remove names at any time.
 
         They are no_loader, no_device, node_denied, paranoid, no_mdapi, no_stall, oa_busy, stall_busy,
-        fixed_oa_buffer, overflow and device_lost.
+        fixed_oa_buffer, overflow, device_lost, clocks_denied and no_hwmon.
         """
         return self._machine.faults
 
@@ -144,6 +146,10 @@ class MockGpu:
         flop: Mapping[str, float] | None = None,
         frequency_mhz: float | None = None,
         stalls: Mapping[int, Mapping[str, float]] | None = None,
+        power_watts: float | None = None,
+        temperature_c: float | None = None,
+        memory_used_bytes: float | None = None,
+        throttle: Iterable[str] | None = None,
         noise: float = 0.0,
         device: int | None = None,
         tile: int | None = None,
@@ -155,6 +161,10 @@ class MockGpu:
         totals for a device, which its tiles share. `stalls` gives weights by byte address and reason, like
         `{0x40: {"SbidStall": 3, "SendStall": 1}}`. `noise` is the relative standard deviation by which the duration
         and the amounts vary. `device` and `tile` are indexes that leave the others idle.
+
+        `power_watts` and `memory_used_bytes` are totals too, to which an idle tile adds its own. Like `temperature_c`
+        they follow the load unless given. `throttle` names what the sensors blame for the clock: "power", "current",
+        "heat", "supply" or "voltage". A mode set by `Device.clocks` overrules `frequency_mhz`.
         """
         clock = self._machine.clock
         if not isinstance(clock, VirtualClock):
@@ -174,6 +184,10 @@ class MockGpu:
             flop={} if flop is None else flop,
             frequency_mhz=frequency_mhz,
             stalls={} if stalls is None else stalls,
+            power_watts=power_watts,
+            temperature_c=temperature_c,
+            memory_used_bytes=memory_used_bytes,
+            throttle_reasons=throttle_bits(() if throttle is None else _names("throttle", throttle)),
         )
         check_number("noise", noise, 0, 1)
         longer, larger = (self._random.lognormvariate(0, noise) if noise else 1 for _ in range(2))
@@ -182,7 +196,9 @@ class MockGpu:
         loads = {}
         for card in _chosen("device", device, self._machine.hardware.cards):
             tiles = _chosen("tile", tile, card.tiles)
-            loads.update(dict.fromkeys(tiles, workload.load(card.model, len(tiles), intensity)))
+            for part in tiles:
+                allowed_mhz = part.allowed_mhz(frequency_mhz or card.model.frequency_mhz)
+                loads[part] = replace(workload, frequency_mhz=allowed_mhz).load(card.model, len(tiles), intensity)
         clock.play(actual_ns, loads)
 
 

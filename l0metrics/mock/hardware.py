@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from l0metrics.gpu import INTEL_VENDOR_ID
 from l0metrics.mock.models import Model
+from l0metrics.mock.readings import RATINGS
 from l0metrics.mock.streams import NS_PER_SECOND, Stream, Tally
 from l0metrics.mock.workload import Load, idle, steady
 
@@ -18,10 +19,30 @@ _UPTIME_NS = 1000 * NS_PER_SECOND
 class Tile:
     background: Load
     """What it does when it is given nothing else."""
+    limits_mhz: tuple[float, float]
     streams: dict[int, Stream] = field(default_factory=dict)
     """The open streams, by domain."""
     tallies: dict[object, dict[int, Tally]] = field(default_factory=dict)
     """For each query pool, the queries that have begun, by slot."""
+    nanojoules: float = 0
+    busy_ns: float = 0
+
+    def __post_init__(self) -> None:
+        self.range_mhz = self.limits_mhz
+        self.latest = self.background
+        """The load of the last moment that has passed."""
+
+    def allowed_mhz(self, frequency_mhz: float) -> float:
+        """Until a range is set, a test may ask for any clock."""
+        low, high = self.range_mhz
+        return frequency_mhz if self.range_mhz == self.limits_mhz else min(max(frequency_mhz, low), high)
+
+    def work(self, duration_ns: int, load: Load) -> Load:
+        """Count energy and busy time, and give the load as the clock's range allows it."""
+        self.latest = load
+        self.nanojoules += load.readings.power_watts * duration_ns
+        self.busy_ns += load.readings.busy * duration_ns
+        return load.at(self.allowed_mhz(load.frequency_mhz))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +73,8 @@ class Hardware:
         for index, model in enumerate(models):
             bus, slot = model.place or ((0, 2 + index) if model.integrated else (3 + index, 0))
             load = steady(model) if working else idle(model)
-            self.cards.append(Card(model, bus, slot, tuple(Tile(load) for _ in range(model.tiles))))
+            limits_mhz = (RATINGS[model.key].lowest_mhz, model.frequency_mhz)
+            self.cards.append(Card(model, bus, slot, tuple(Tile(load, limits_mhz) for _ in range(model.tiles))))
 
     def advance(self, now_ns: int, loads: Mapping[Tile, Load]) -> None:
         """Run until that time on the host's clock."""
@@ -62,7 +84,7 @@ class Hardware:
         losing = "overflow" in self.faults
         for card in self.cards:
             for tile in card.tiles:
-                load = loads.get(tile, tile.background)
+                load = tile.work(self.time_ns - start_ns, loads.get(tile, tile.background))
                 for stream in tuple(tile.streams.values()):  # A finalizer may close one meanwhile.
                     stream.advance(start_ns, self.time_ns, load, losing)
                 for pool in tuple(tile.tallies.values()):

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from l0metrics.errors import UsageError, not_found
 from l0metrics.mock.models import FLOP_PER_SLOT, STALL_REASONS, Model
+from l0metrics.mock.readings import RATINGS, Readings
 
 LINE_BYTES = 64
 PRECISIONS = ("fp64", "fp32", "fp16", "xmx_fp16", "xmx_bf16", "xmx_int8")
@@ -35,6 +36,7 @@ Stalls = Mapping[int, Mapping[str, float]]
 _LARGEST_AMOUNT = 1e18
 _LAST_ADDRESS = 2**32 - 8  # A record has 29 bits for the address, in units of 8 bytes.
 _ROUNDING = 1e-9
+_OPTIONAL_AMOUNTS = {"l3_hit_percent": 100, "power_watts": 5000, "temperature_c": 150, "memory_used_bytes": 1e18}
 
 # A loop that waits mostly for a load, then for the arithmetic on it and at a barrier.
 _USUAL_STALLS: Stalls = {
@@ -56,6 +58,13 @@ class Load:
     active: float
     stall: float
     stalls: Stalls
+    readings: Readings
+
+    def at(self, frequency_mhz: float) -> Load:
+        """The same work at the pace of another clock."""
+        if frequency_mhz == self.frequency_mhz:
+            return self
+        return replace(self, frequency_mhz=frequency_mhz, rates=self.rates * (frequency_mhz / self.frequency_mhz))
 
     def samples(self, fields: tuple[str, ...]) -> NDArray[np.float64]:
         """The share of all stall samples that each address (a row) has in each of `fields` (a column)."""
@@ -91,6 +100,10 @@ class Workload:
     flop: Mapping[str, float] = field(default_factory=dict)
     frequency_mhz: float | None = None
     stalls: Stalls = field(default_factory=dict)
+    power_watts: float | None = None
+    temperature_c: float | None = None
+    memory_used_bytes: float | None = None
+    throttle_reasons: int = 0
 
     def __post_init__(self) -> None:
         check_number("busy_percent", self.busy_percent, 0, 100)
@@ -101,8 +114,9 @@ class Workload:
             raise UsageError(f"active_percent and stall_percent add up to more than busy_percent, {self.busy_percent}.")
         for name in ("read_bytes", "write_bytes", "slm_bytes", "pcie_read_bytes", "pcie_write_bytes"):
             check_number(name, getattr(self, name), 0, _LARGEST_AMOUNT)
-        if self.l3_hit_percent is not None:
-            check_number("l3_hit_percent", self.l3_hit_percent, 0, 100)
+        for name, most in _OPTIONAL_AMOUNTS.items():
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), 0, most)
         if self.frequency_mhz is not None:
             check_number("frequency_mhz", self.frequency_mhz, 50, 4000)
         _check_amounts("flop", self.flop, "{'fp32': 1e12}")
@@ -140,7 +154,24 @@ class Workload:
         rates = {signal: share * engine_clocks for signal, share in shares.items()}
         rates.update(self._lines(per_ns * intensity / LINE_BYTES, active * clocks))
         rates.update(clocks=clocks, busy=clocks * self.busy_percent / 100)
-        return Load(frequency_mhz, np.array([rates.get(signal, 0.0) for signal in SIGNALS]), active, stall, stalls)
+        signals = np.array([rates.get(signal, 0.0) for signal in SIGNALS])
+        return Load(frequency_mhz, signals, active, stall, stalls, self._readings(model, tiles, frequency_mhz))
+
+    def _readings(self, model: Model, tiles: int, frequency_mhz: float) -> Readings:
+        rating, busy = RATINGS[model.key], self.busy_percent / 100
+        effort = busy * frequency_mhz / model.frequency_mhz
+        watts = rating.idle_watts + effort * (rating.busy_watts - rating.idle_watts)
+        used = model.memory_bytes * (1 / 4 if busy else 1 / 128)
+        if self.memory_used_bytes is not None:
+            check_number("memory_used_bytes", self.memory_used_bytes, 0, model.memory_bytes * tiles)
+            used = self.memory_used_bytes / tiles
+        return Readings(
+            busy,
+            watts if self.power_watts is None else self.power_watts / tiles,
+            35 + 35 * effort if self.temperature_c is None else self.temperature_c,
+            used,
+            self.throttle_reasons,
+        )
 
     def _pipe_shares(self, model: Model, share_per_slot: float) -> dict[str, float]:
         factors = FLOP_PER_SLOT[model.key]

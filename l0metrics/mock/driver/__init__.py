@@ -15,6 +15,7 @@ from l0metrics.mock.driver import (
     queries,
     start,
     streamers,
+    sysman,
 )
 from l0metrics.mock.driver.loader import FUNCTIONS, Loader
 from l0metrics.mock.driver.state import State
@@ -33,4 +34,5 @@ __all__ = [
     "queries",
     "start",
     "streamers",
+    "sysman",
 ]
