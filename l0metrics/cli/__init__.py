@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from l0metrics import __version__
+from l0metrics.cli.clocks import clocks
 from l0metrics.cli.doctor import doctor
 from l0metrics.cli.listing import list_command
 from l0metrics.cli.report import report
@@ -36,7 +37,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[doctor, list_command, stat, top, report, snapshot_command],
+    commands=[doctor, list_command, stat, top, report, snapshot_command, clocks],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="l0metrics")
