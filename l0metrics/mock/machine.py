@@ -15,6 +15,7 @@ from l0metrics.mock.discovery import AdapterGroup
 from l0metrics.mock.driver import Loader, State
 from l0metrics.mock.hardware import Hardware
 from l0metrics.mock.models import Model
+from l0metrics.mock.twin.sensors import TwinState
 
 _RENDER_GROUP = 992
 
@@ -27,7 +28,7 @@ class MockMachine(Machine):
         super().__init__(Clock() if live else virtual, simulated=True)
         self.faults = faults
         self.hardware: Hardware = Hardware(models, faults, self.clock.now_ns(), working=live)
-        self.driver = State(self.hardware, self.clock, self.lock, generation)
+        self.driver = (TwinState if models[0].twin else State)(self.hardware, self.clock, self.lock, generation)
         self.loader = Loader(self.driver)
         self.discovery = AdapterGroup(self.driver)
 

@@ -106,13 +106,19 @@ class FittedReport:
 
     def _solve(self, factors: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
         """Metrics with few counters choose first. Each shares what it still lacks among its counters that are free."""
-        weights = np.zeros((len(self._counters), len(SIGNALS)))
+        wanted = {name: signal_weights(RECIPES[name], self._model) for name in factors if RECIPES[name].terms}
+        # A counter suits a signal if every metric that reads the counter wants the signal.
+        suits = np.ones((len(self._counters), len(SIGNALS)), bool)
+        for name, signals in wanted.items():
+            suits[factors[name] > 0] &= signals > 0
+        weights = np.zeros(suits.shape)
         taken = np.zeros(len(self._counters), bool)
-        for name in sorted(factors, key=lambda name: int(np.count_nonzero(factors[name]))):
+        for name in sorted(wanted, key=lambda name: int(np.count_nonzero(factors[name]))):
             free = (factors[name] > 0) & ~taken
-            if RECIPES[name].terms and free.any():
-                lacking = signal_weights(RECIPES[name], self._model) - factors[name] @ weights
-                weights[free] = lacking.clip(0) / factors[name][free].sum()
+            if free.any():
+                carriers = suits[free] | ~suits[free].any(axis=0)
+                lacking = (wanted[name] - factors[name] @ weights).clip(0)
+                weights[free] = carriers * lacking / (factors[name][free] @ carriers)
                 taken |= free
         return weights
 

@@ -78,6 +78,8 @@ class Snapshot:
     oa_timer: Timer
     missing_libraries: tuple[str, ...]
     """Those whose absence kept the driver from listing OA groups."""
+    sensors: tuple[str, ...]
+    """The portable metrics that Sysman gave."""
     groups: tuple[SavedGroup, ...]
     exports: tuple[bytes, ...]
 
@@ -98,6 +100,7 @@ def take(device: Device) -> Snapshot:
         _subset(Timer, device.timestamps()),
         _subset(Timer, oa_timed.timestamps()),
         device._machine.host().missing_mdapi if oa_timed is device else (),
+        tuple(sorted({name for sensors in device._sensors() for name in sensors.names})),
         tuple(groups),
         tuple(exports),
     )
