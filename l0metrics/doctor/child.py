@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -24,17 +25,23 @@ def examine_in_child(
 ) -> Iterator[Check]:
     """The checks of these names, which are the first ones of the examination."""
     command = child_command(report, json.dumps([backend, device]))
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(
-        command, bufsize=0, env=environment, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet, start_new_session=True
-    ) as child:
+    quiet, pipe = subprocess.DEVNULL, subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        subprocess.Popen(
+            command, bufsize=0, env=environment, stdin=quiet, stdout=pipe, stderr=log, start_new_session=True
+        ) as child,
+    ):
         assert child.stdout is not None
         try:
             for index, name in enumerate(names):
                 answered = select.select([child.stdout], [], [], _STEP_SECONDS)[0]
                 if not answered or not (line := child.stdout.readline()):
                     ending = _ending(child.wait()) if answered else f"hung for {_STEP_SECONDS:g} s"
-                    yield Check(name, False, ending, f'The trial process {ending} in the step "{name}".', UPDATE)
+                    log.seek(0)
+                    last_words = "".join(f" It last wrote: {text}" for text in log.read().strip().splitlines()[-1:])
+                    cause = f'The trial process {ending} in the step "{name}".{last_words}'
+                    yield Check(name, False, ending, cause, UPDATE)
                     yield from (Check(later, False, blocked_by=name) for later in names[index + 1 :])
                     return
                 if isinstance(answer := json.loads(line), str):

@@ -151,9 +151,10 @@ class Examination:
         return found or "no variable interferes", None
 
     def _stall_unit(self) -> Finding:
-        if any(device._stall_unit_busy() for device in self._driver_devices if hasattr(device, "_stall_unit_busy")):
+        sampling = [d for d in self._driver_devices if d.info.family not in FAMILIES_WITHOUT_STALL_SAMPLING]
+        if any(self.machine.stall_unit_busy(bytes.fromhex(device._root.info.uuid)) for device in sampling):
             return "in use", STALL_UNIT_BUSY
-        return "no other profiler holds it", None
+        return "no other profiler holds it" if sampling else "this GPU has none", None
 
     def _groups(self) -> Finding:
         def listed(runtime: Runtime) -> list[Device]:
@@ -164,7 +165,7 @@ class Examination:
         runtime, self._counting_devices = connect(self._backend, listed)
         self._cleanup.enter_context(runtime)
         counts = ", ".join(str(len(device.metric_groups)) for device in self._counting_devices)
-        return f"{counts}, through the backend {runtime.backend}", None
+        return f"{counts} listed by the backend {runtime.backend}", None
 
     def _counter_unit(self) -> Finding:
         for device in self._counting_devices:
@@ -203,15 +204,12 @@ class Examination:
         return ", ".join(names) or "no. The driver's Sysman interface lists none; counters do not need them.", None
 
     def _clocks(self) -> Finding:
-        domains = []
-        for device in self._driver_devices:
-            with device._in_use():
-                domains += device._clock_domains()
+        domains = [d for device in self._driver_devices for d in device._clock_domains() if d.controllable]
         ranges = {f"{d.kind} {d.range_mhz[0]:.0f} to {d.range_mhz[1]:.0f} MHz": d.pinned for d in domains}
         if pinned := [described for described, pinned in ranges.items() if pinned]:
             cause = f"The clocks are pinned ({', '.join(pinned)}), perhaps by a run that was killed."
             return ", ".join(ranges), Obstacle(cause, "Unless you want that, run `l0metrics clocks default`.")
-        return ", ".join(ranges) or "the driver reports no clock range", None
+        return ", ".join(ranges) or "none can be set", None
 
     def _capture(self) -> Finding:
         lines = []
@@ -222,7 +220,7 @@ class Examination:
                     self.machine.clock.sleep(_TRIAL_NS)
             group = select(device, None).groups[0]
             with trial.recording as recording:
-                rows = len(recording.stalls() if group._samples_stalls else recording.samples())
+                rows = len(recording.stalls() if group._samples_stalls else recording.table())
             what = "stalled addresses" if group._samples_stalls else "samples"
             lines.append(f"{rows} {what} of {group.name} in {_TRIAL_NS / 1e6:.0f} ms")
             if not rows and not group._samples_stalls:  # An idle GPU has no stalls.

@@ -49,7 +49,7 @@ class Diagnosis:
             yield from ("Simulated: these checks are of the mock, not of this machine.", "")
         for blocker, checks in groupby(self.checks, lambda check: check.blocked_by):
             if blocker:
-                yield from _wrap("skip  ", f"{', '.join(check.name for check in checks)} (needs: {blocker})", width)
+                yield from _wrap("skip  ", f"Blocked by {blocker}: {', '.join(check.name for check in checks)}", width)
                 continue
             for check in checks:
                 label = f"{'ok' if check.ok else 'FAIL':6}{check.name}".ljust(_FOUND_COLUMN)
@@ -70,6 +70,8 @@ def _wrap(label: str, text: str, width: int) -> list[str]:
     """Commands and paths stay on one line, so that they can be copied."""
     whole = re.sub("`[^`]*`", lambda command: command[0].replace(" ", _NO_BREAK), text)
     wrapper = textwrap.TextWrapper(width, label, " " * len(label), break_long_words=False, break_on_hyphens=False)
-    return [line.replace(_NO_BREAK, " ") for part in whole.splitlines()[:1] for line in wrapper.wrap(part)] + [
-        line for part in text.splitlines()[1:] for line in _wrap(" " * len(label), part, width)
-    ]
+    lines = []
+    for paragraph in whole.splitlines():
+        lines += wrapper.wrap(paragraph)
+        wrapper.initial_indent = wrapper.subsequent_indent
+    return [line.replace(_NO_BREAK, " ") for line in lines]
