@@ -79,10 +79,13 @@ ze_result_t zesFrequencyGetState(zes_freq_handle_t domain, zes_freq_state_t *sta
 // Energy, in microjoules, with a timestamp in microseconds
 
 #define ZES_STRUCTURE_TYPE_POWER_PROPERTIES 0xd
+#define ZES_STRUCTURE_TYPE_POWER_LIMIT_EXT_DESC 0x27
 #define ZES_STRUCTURE_TYPE_POWER_EXT_PROPERTIES 0x28
 
 typedef struct _zes_pwr_handle_t *zes_pwr_handle_t;
-typedef struct _zes_power_limit_ext_desc_t zes_power_limit_ext_desc_t;
+typedef uint32_t zes_power_level_t;
+typedef uint32_t zes_power_source_t;
+typedef uint32_t zes_limit_unit_t;
 
 typedef uint32_t zes_power_domain_t;
 #define ZES_POWER_DOMAIN_UNKNOWN 0
@@ -101,6 +104,20 @@ typedef struct {
     int32_t minLimit;
     int32_t maxLimit;
 } zes_power_properties_t;
+
+typedef struct {
+    zes_structure_type_t stype;  // ZES_STRUCTURE_TYPE_POWER_LIMIT_EXT_DESC
+    const void *pNext;
+    zes_power_level_t level;
+    zes_power_source_t source;
+    zes_limit_unit_t limitUnit;
+    ze_bool_t enabledStateLocked;
+    ze_bool_t enabled;
+    ze_bool_t intervalValueLocked;
+    int32_t interval;
+    ze_bool_t limitValueLocked;
+    int32_t limit;
+} zes_power_limit_ext_desc_t;
 
 typedef struct {
     zes_structure_type_t stype;  // ZES_STRUCTURE_TYPE_POWER_EXT_PROPERTIES
