@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     )
     from l0metrics.formats.load import load
     from l0metrics.handles.calculation import Calculation
+    from l0metrics.handles.clocks import Clocks
     from l0metrics.handles.commands import CommandList
     from l0metrics.handles.device import Device
     from l0metrics.handles.group import MetricGroup
@@ -61,6 +62,7 @@ _MODULES = {
     ],
     "formats.load": ["load"],
     "handles.calculation": ["Calculation"],
+    "handles.clocks": ["Clocks"],
     "handles.commands": ["CommandList"],
     "handles.device": ["Device"],
     "handles.group": ["MetricGroup"],
@@ -79,6 +81,7 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = [
     "BusyError",
     "Calculation",
+    "Clocks",
     "ClosedError",
     "CommandList",
     "DataError",
