@@ -13,6 +13,7 @@ from typing import Any
 
 from l0metrics.errors import UsageError, not_found
 
+WHOLE_RUN = "(all)"
 SIMULATED = "simulated: these numbers come from the mock, not from a GPU"
 MOST_ROWS = 60
 

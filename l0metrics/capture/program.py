@@ -12,44 +12,57 @@ from pathlib import Path
 
 from l0metrics.errors import NotFoundError, UsageError
 
-_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+STOPPING_SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")
+_PASSED_ON = (*STOPPING_SIGNALS, "SIGUSR1", "SIGUSR2")
 
 
 class Program:
     """A command to run. Make it before the driver starts, so that it can tell our descriptors from the driver's."""
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], stdout: int | None = None) -> None:
         if shutil.which(command[0]) is None:
             reason = "it is not executable" if Path(command[0]).exists() else "there is no such program"
             raise NotFoundError(f"Cannot run {command[0]}: {reason}.")
         self.command = command
+        self._stdout = stdout
+        self._child: subprocess.Popen[bytes] | None = None
         self.interrupted = False
         """Whether a signal has come, after which nothing more should be started."""
         # MPI launchers hand descriptors down. The driver's would keep the counters busy for as long as a child lives.
         self._inherited = [number for number in _open_descriptors() if number > 2]
 
-    def run(self, environment: Mapping[str, str] | None = None, stdout: int | None = None) -> int:
-        """Wait for it, pass signals on, and return its exit status as a shell would."""
-        child: subprocess.Popen[bytes] | None = None
+    @contextmanager
+    def running(self, environment: Mapping[str, str] | None = None) -> Iterator[None]:
+        """Start it, and pass signals on until the block ends."""
+        self._child = None
         early: list[int] = []
 
         def pass_on(number: int) -> None:
-            self.interrupted = True
-            if child is None:
+            self.interrupted |= signal.Signals(number).name in STOPPING_SIGNALS
+            if self._child is None:
                 early.append(number)
             elif not _terminal_sent(number):
-                child.send_signal(number)
+                self._child.send_signal(number)
 
         with handling(_PASSED_ON, pass_on):
+            variables = {**os.environ, **(environment or {})}
             try:
-                variables = {**os.environ, **(environment or {})}
-                child = subprocess.Popen(self.command, env=variables, stdout=stdout, pass_fds=self._inherited)
+                self._child = subprocess.Popen(
+                    self.command, env=variables, stdout=self._stdout, pass_fds=self._inherited
+                )
             except OSError as error:
                 raise UsageError(f"Cannot run {self.command[0]}: {error.strerror}.") from error
             for number in early:
-                child.send_signal(number)
-            status = child.wait()
-        return 128 - status if status < 0 else status
+                self._child.send_signal(number)
+            yield
+
+    def wait(self, timeout_ns: int | None = None) -> int | None:
+        """Its exit status as a shell gives it, or None if it still runs after the timeout."""
+        assert self._child is not None
+        with suppress(subprocess.TimeoutExpired):
+            status = self._child.wait(None if timeout_ns is None else timeout_ns / 1e9)
+            return 128 - status if status < 0 else status
+        return None
 
 
 @contextmanager

@@ -6,15 +6,21 @@ import functools
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Sequence
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-import numpy as np
-
+from l0metrics.capture import outbox
 from l0metrics.errors import UsageError
-from l0metrics.recording.regions import WHOLE_RUN
-from l0metrics.table import Column
+from l0metrics.handles import torch_xpu
+from l0metrics.text import WHOLE_RUN
+
+if TYPE_CHECKING:
+    from l0metrics.table import Column
 
 LONGEST_PATH = 4096
 
@@ -27,8 +33,8 @@ _frames: ContextVar[list[Any] | None] = ContextVar("l0metrics.regions", default=
 
 recorders: list[RegionLog] = []
 """The logs of whatever is recording this process."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=recorders.clear)
+to_recorder: list[RegionLog] = []
+"""The one of them that goes to `l0metrics record`, if any."""
 
 
 class _Node:
@@ -42,6 +48,8 @@ class _Node:
 
 class RegionLog:
     """The edges of regions, which any thread appends and one takes away."""
+
+    stamps_here = True
 
     def __init__(self, sync: Sync) -> None:
         self.now_ns: Callable[[], int] | None = None
@@ -63,17 +71,57 @@ class RegionLog:
         if len(path) > LONGEST_PATH:
             raise UsageError(f"A region's path may have {LONGEST_PATH:,} characters, and {path[:40]!r}... has more.")
         node = _Node(next(self._numbers), path)
-        self.paths[node.number] = path
+        self.announce(node)
         return parent.children.setdefault(name, node)
 
-    def take(self, id_of: Callable[[str], int]) -> tuple[Column, Column]:
-        """The edges since the last call: the regions' ids, negative where they are left, and the times."""
-        count = len(self.edges)
-        numbers, times = np.array(self.edges[:count], np.int64).reshape(-1, 2).T
+    def announce(self, node: _Node) -> None:
+        self.paths[node.number] = node.path
+
+    def take(self, id_of: Callable[[str], int]) -> list[tuple[Column, Column]]:
+        if not (count := len(self.edges)):
+            return []
+        edges = self.edges[:count]
         del self.edges[:count]
-        used, index = np.unique(np.abs(numbers), return_inverse=True)
-        ids = np.array([id_of(self.paths[number]) for number in used.tolist()], np.int64)
-        return ids[index] * np.sign(numbers), times
+        return [renumber(edges, self.paths, id_of)]
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Receive what `region` marks."""
+        recorders.append(self)
+        try:
+            yield
+        finally:
+            recorders[:] = [log for log in recorders if log is not self]
+
+
+class _SentLog(RegionLog):
+    """The same, on its way to the recorder of this process."""
+
+    def __init__(self) -> None:
+        super().__init__("auto")
+        self._outbox = self.edges = outbox.Outbox()  # type: ignore[assignment]
+        self._adding = threading.Lock()
+        self.auto_sync = wait_for_torch
+        self.now_ns = time.monotonic_ns
+
+    def announce(self, node: _Node) -> None:
+        with self._adding:
+            self._outbox.announce(node.number, node.path)
+
+
+def renumber(edges: Any, paths: Mapping[int, str], id_of: Callable[[str], int]) -> tuple[Column, Column]:
+    """From a log's pairs of signed number and time, to a file's signed ids and the times."""
+    import numpy as np  # A recorded program marks regions, but never gets here, so it need not pay for NumPy.
+
+    numbers, times = np.asarray(edges, np.int64).reshape(-1, 2).T
+    used, index = np.unique(np.abs(numbers), return_inverse=True)
+    return np.array([id_of(paths[number]) for number in used.tolist()], np.int64)[index] * np.sign(numbers), times
+
+
+def wait_for_torch() -> None:
+    """Without a driver of our own we cannot tell torch's devices apart, so we wait for its current one."""
+    if "torch" in sys.modules and (xpu := torch_xpu.initialised()):
+        xpu.synchronize()
 
 
 class Region:
@@ -154,3 +202,15 @@ def check_sync(sync: Any) -> Sync:
         checked: Sync = sync
         return checked
     raise UsageError(f'sync must be a function, False or "auto", not {sync!r}.')
+
+
+def _find_recorder() -> None:
+    """In a forked child, the parent's logs go silent, and one of its own takes their place."""
+    for log in recorders:
+        log.now_ns = None
+    recorders[:] = to_recorder[:] = [_SentLog()] if outbox.VARIABLE in os.environ else []
+
+
+_find_recorder()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_find_recorder)

@@ -6,23 +6,36 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Protocol
 
 from l0metrics.capture.channels import Channel, ReportChannel, StallChannel
-from l0metrics.capture.regions import RegionLog
 from l0metrics.capture.telemetry import SensorChannel
 from l0metrics.clock import Clock
 from l0metrics.errors import Error
-from l0metrics.handles.device import Device
+from l0metrics.gpu import DeviceInfo
 from l0metrics.handles.streamer import Streamer
 from l0metrics.recording.format import RunInfo
 from l0metrics.recording.writer import Writer
+from l0metrics.table import Column
 
 _GRACE_NS = 200_000_000  # The kernel hands reports over every few milliseconds, and may be late.
+_STALL_INTERVAL_NS = 10_000_000  # How sharp another process's regions are in stall samples.
 _SHORTEST_INTERVAL_NS = 5_000_000
 
 
+class RegionSource(Protocol):
+    """The regions of this process, or of the program that it records."""
+
+    now_ns: Callable[[], int] | None
+    stamps_here: bool
+    """Whether edges call `now_ns`, so that we can read stall samples right at them."""
+
+    def take(self, id_of: Callable[[str], int]) -> list[tuple[Column, Column]]:
+        """The edges since the last call: the regions' ids, negative where they are left, and the times."""
+
+
 class Sampler:
-    def __init__(self, writer: Writer, clock: Clock, log: RegionLog, info: RunInfo, start_ns: int) -> None:
+    def __init__(self, writer: Writer, clock: Clock, log: RegionSource, info: RunInfo, start_ns: int) -> None:
         self.warnings: list[str] = []
         self.failure: Exception | None = None
         """What ended the capture early. The background thread has nobody to raise it to."""
@@ -38,13 +51,16 @@ class Sampler:
         self._stop_repeating: Callable[[], None] = lambda: None
         writer.begin_run(info, start_ns)
 
-    def add(self, device: Device, streamers: Sequence[Streamer], needs_sensors: bool) -> None:
-        device_id = self._writer.add_device(device.info)
+    def add(
+        self, device: DeviceInfo, streamers: Sequence[Streamer], sensors: list[SensorChannel], needs_sensors: bool
+    ) -> None:
+        device_id = self._writer.add_device(device)
         for streamer in streamers:
             channel = StallChannel if streamer.group._samples_stalls else ReportChannel
             self._channels.append(channel(streamer, self._writer, device_id, self.warn))
-        with device._in_use():
-            self._sensors += [SensorChannel(device, sensors, self._writer, device_id) for sensors in device._sensors()]
+        for sensor_channel in sensors:
+            sensor_channel.announce(self._writer, device_id)
+        self._sensors += sensors
         if needs_sensors:  # Otherwise they are read only when we wake up anyway.
             self._longest_interval_ns = self._clock.sensor_spacing_ns or self._longest_interval_ns
 
@@ -61,6 +77,8 @@ class Sampler:
             raise self.failure
         stalls = any(isinstance(channel, StallChannel) for channel in self._channels)
         self._log.now_ns = self._read_stalls if stalls else self._clock.now_ns
+        if stalls and not self._log.stamps_here:
+            self._longest_interval_ns = _STALL_INTERVAL_NS
         tick = partial(self._tick, unsaved_ns=self._clock.checkpoint_ns // 2)
         self._stop_repeating = self._clock.repeat(self._interval_ns, tick)
 
@@ -126,9 +144,9 @@ class Sampler:
 
     def _commit(self, now_ns: int, *, complete: bool = False) -> None:
         for sensors in self._sensors:
-            sensors.flush()
-        if self._log.edges:
-            self._writer.add_edges(*self._log.take(self._writer.region_id))
+            sensors.flush(self._writer)
+        for edges in self._log.take(self._writer.region_id):
+            self._writer.add_edges(*edges)
         self._writer.commit(now_ns, complete=complete)
         self._saved_ns = now_ns
 

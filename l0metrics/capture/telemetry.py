@@ -14,15 +14,22 @@ from l0metrics.registry.portable import metrics
 class SensorChannel:
     """A row covers the time since the reading before."""
 
-    def __init__(self, device: Device, sensors: Sensors, writer: Writer, device_id: int) -> None:
+    def __init__(self, device: Device, sensors: Sensors) -> None:
         self._device = device
         self._sensors = sensors
-        self._writer = writer
         self._metrics = [metrics[name]._column for name in sensors.names]
-        info = StreamInfo("Sysman", "sensors", WHOLE_CARD if sensors.tile is None else sensors.tile)
-        self._stream = writer.add_stream(device_id, info, self._metrics, None)
         self._last_ns = device._machine.clock.now_ns()
         self._rows: list[tuple[int, int, dict[str, float]]] = []
+        self._stream = 0
+
+    @classmethod
+    def all_of(cls, device: Device) -> list[SensorChannel]:
+        with device._in_use():
+            return [cls(device, sensors) for sensors in device._sensors()]
+
+    def announce(self, writer: Writer, device_id: int) -> None:
+        info = StreamInfo("Sysman", "sensors", WHOLE_CARD if self._sensors.tile is None else self._sensors.tile)
+        self._stream = writer.add_stream(device_id, info, self._metrics, None)
 
     def read(self, now_ns: int, spacing_ns: int) -> None:
         """Take a reading, unless the last one is not yet that old."""
@@ -31,10 +38,10 @@ class SensorChannel:
                 self._rows.append((now_ns, now_ns - self._last_ns, self._sensors.read()))
             self._last_ns = now_ns
 
-    def flush(self) -> None:
+    def flush(self, writer: Writer) -> None:
         if self._rows:
             times_ns, durations_ns, readings = zip(*self._rows, strict=True)
             columns = {name: np.array([reading[name] for reading in readings]) for name in self._sensors.names}
             columns |= {"time_ns": np.array(times_ns), "duration_ns": np.array(durations_ns)}
-            self._writer.add_rows(self._stream, self._metrics, columns)
+            writer.add_rows(self._stream, self._metrics, columns)
             self._rows.clear()

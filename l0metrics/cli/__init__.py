@@ -11,9 +11,9 @@ from l0metrics import __version__
 from l0metrics.cli.clocks import clocks
 from l0metrics.cli.doctor import doctor
 from l0metrics.cli.listing import list_command
+from l0metrics.cli.record import record, stat
 from l0metrics.cli.report import report
 from l0metrics.cli.snapshot import snapshot_command
-from l0metrics.cli.stat import stat
 from l0metrics.cli.top import top
 from l0metrics.errors import Error, RecordedWarning
 
@@ -37,7 +37,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[doctor, list_command, stat, top, report, snapshot_command, clocks],
+    commands=[doctor, list_command, stat, record, top, report, snapshot_command, clocks],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="l0metrics")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from rich.columns import Columns
@@ -17,7 +17,10 @@ from l0metrics.cli import output
 from l0metrics.formats.documents import document, rows_of
 from l0metrics.recording import columns
 from l0metrics.recording.activity import ACTIVE, while_active
+from l0metrics.recording.reader import Run
 from l0metrics.recording.recording import Recording
+from l0metrics.recording.regions import Intervals, Region
+from l0metrics.recording.summary import KEYS, summarise
 from l0metrics.registry.builtin import PRESETS, STALL_REASONS
 from l0metrics.table import Table
 
@@ -48,14 +51,16 @@ class Overview:
 
     def __init__(self, recording: Recording, metrics: list[str] | None = None, by: tuple[str, ...] = ()) -> None:
         self._recording = recording
-        self.summary = recording.summary(metrics, by=("region", *by))
         with recording._read() as runs:
+            if not by and len({(run.info.host, run.info.rank) for run in runs if run.info.rank is not None}) > 1:
+                by = KEYS[1:]
+            self.summary = recording.summary(metrics, by=("region", *by))
             self._runs = runs
             streams = [stream for run in runs for stream in run.streams]
             known = columns.available(streams)
         self._streams = [stream for stream in streams if stream.info.kind != "sensors"] or streams
         self._named = named = metrics is not None or all(run.info.only_headline for run in runs)
-        own = self.summary.columns[self.summary.columns.index("blur") + 1 :]
+        own = [name for name in self.summary if name in known]
         asked = [name for run in runs for name in run.info.headline if name in known]
         usual = [name for name in (*PRESETS["overview"], *STALL_REASONS) if name in known]
         telling = set(usual) - set(PRESETS["telemetry"])
@@ -71,7 +76,7 @@ class Overview:
             self.summary,
             devices=[asdict(device) for device in self._recording.devices],
             groups=list(dict.fromkeys(stream.info.group for stream in self._streams)),
-            period_ns=max(stream.info.period_ns for stream in self._streams),
+            period_ns=max((stream.info.period_ns for stream in self._streams), default=0),
             command=self._runs[0].info.command,
             complete=self._recording.complete,
             active=self._active,
@@ -99,7 +104,7 @@ class Overview:
         devices = self._recording.devices
         names = ", ".join(dict.fromkeys(device.name for device in devices))
         groups = " + ".join(dict.fromkeys(stream.info.group for stream in self._streams))
-        period_ns = max(stream.info.period_ns for stream in self._streams)
+        period_ns = max((stream.info.period_ns for stream in self._streams), default=0)
         count = f"{len(devices)} x " if len(devices) > 1 and "," not in names else ""
         every = f" every {text.duration(period_ns)}" if period_ns else ""
         screen.print(text.printable(f"{count}{names}: {groups}{every}"), style="bold")
@@ -150,7 +155,9 @@ class Overview:
         table: Table = self.summary
         if any(name not in table for name in figures):
             table = self._recording.summary(figures, by=("region", *self._by))
-        table = table._only(["region", *self._by, "calls", "duration_ns", *figures])
+        table = table._only(["region", *self._by, "calls", "duration_ns", *figures, "outlier"])
+        if "outlier" in table and not any(table["outlier"]):
+            table = table._only(table.columns[:-1])
         table = table if self._by else table[1:]
         if most is not None and len(table) > most:
             longest = (-table["duration_ns"]).argsort(kind="stable")[:most]
@@ -158,3 +165,18 @@ class Overview:
             screen.print(f"... and {len(table) - most:,} shorter. Add -o FILE, then see `l0metrics report FILE`.")
         else:
             output.print_table(screen, table, label_simulated=False)
+
+
+def last_second(recording: Recording) -> str:
+    """The main figures of a recording that is being written, on one line."""
+
+    def only_its_end(runs: list[Run]) -> list[Run]:
+        end = Region(Intervals.between(max(runs[-1].end_ns - 10**9, runs[-1].start_ns), runs[-1].end_ns))
+        return [replace(runs[-1], regions={"now": end}.copy)]
+
+    with recording._viewed(only_its_end)._read() as runs:
+        known = columns.available(runs[0].streams)
+        names = [name for name in (*_REGION_FIGURES, "power") if name in known]
+        table = summarise(runs, names, (), whole_run=False)
+    figures = [f"{name} {text.quantity(table[name].tolist()[0], table.units[name])}" for name in names]
+    return ", ".join([text.duration(runs[0].end_ns - runs[0].start_ns), *figures, *["simulated"] * table.simulated])

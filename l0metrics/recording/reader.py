@@ -47,6 +47,25 @@ class Run:
     streams: list[Stream]
     warnings: list[str]
     regions: Callable[[], dict[str, Region]]
+    connection: sqlite3.Connection
+
+    def lost(self) -> int:
+        query = "SELECT total(lost) FROM chunks WHERE stream = ?"
+        return int(sum(self.connection.execute(query, (stream.id,)).fetchone()[0] for stream in self.streams))
+
+
+def streams_of(run: Run, runs: Sequence[Run]) -> list[Stream]:
+    """A run's own streams, and those in which another rank sampled a tile of its devices meanwhile."""
+    sampled = {stream.device.uuid for stream in run.streams}
+    watched = {(device.pci_address, device.tile or 0) for device in run.devices if device.uuid not in sampled}
+    hosts = [o for o in runs if watched and o is not run and o.info.host == run.info.host and o.info.rank is not None]
+    return run.streams + [
+        stream
+        for other in hosts
+        if other.start_ns < run.end_ns and run.start_ns < other.end_ns
+        for stream in other.streams
+        if (stream.device.pci_address, stream.info.tile) in watched
+    ]
 
 
 def simulated(runs: Sequence[Run]) -> bool:
@@ -58,7 +77,7 @@ class File:
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
-        self._name = str(path)
+        self.name = str(path)
         self._lock = threading.RLock()
         self._finished: list[Run] | None = None
         self._cleanup = ExitStack()
@@ -82,7 +101,7 @@ class File:
                 yield self._finished
                 return
             if not self.path.is_file():
-                raise NotFoundError(f"There is no file {self._name}.")
+                raise NotFoundError(f"There is no file {self.name}.")
             logged = Path(f"{self.path.resolve()}-wal").exists()
             with ExitStack() as scope:
                 runs = self._runs(scope.enter_context(closing(self._connect(logged))))
@@ -104,7 +123,7 @@ class File:
             if logged and isinstance(error, sqlite3.OperationalError):
                 return self._connect(logged=False)  # Without its index the log is useless, but the file is whole.
             if "not a database" in str(error):
-                raise DataError(f"{self._name} is not an l0metrics recording.") from None
+                raise DataError(f"{self.name} is not an l0metrics recording.") from None
             raise
         return connection
 
@@ -113,15 +132,15 @@ class File:
             connection.execute(f"PRAGMA {n}").fetchone()[0] for n in ("application_id", "user_version")
         )
         if application != APPLICATION_ID:
-            raise DataError(f"{self._name} is not an l0metrics recording.")
+            raise DataError(f"{self.name} is not an l0metrics recording.")
         if version > VERSION:
             raise DataError(
-                f"{self._name} has format version {version}, and this l0metrics reads up to {VERSION}. "
+                f"{self.name} has format version {version}, and this l0metrics reads up to {VERSION}. "
                 "It comes from a newer release: upgrade l0metrics."
             )
         rows = connection.execute("SELECT id, start_ns, end_ns, complete, info FROM runs ORDER BY id").fetchall()
         if not rows:
-            raise DataError(f"{self._name} is empty: its recorder ended before it captured anything.")
+            raise DataError(f"{self.name} is empty: its recorder ended before it captured anything.")
         with stored_data():
             return [_read_run(connection, *row) for row in rows]
 
@@ -131,7 +150,7 @@ class File:
             yield
         except (sqlite3.Error, Damage) as error:
             state = "cannot be read" if "unable to open" in str(error) else "is damaged"
-            raise DataError(f"{self._name} {state}: {str(error).rstrip('.')}.") from error
+            raise DataError(f"{self.name} {state}: {str(error).rstrip('.')}.") from error
 
 
 def _read_run(connection: sqlite3.Connection, run: int, start_ns: int, end_ns: int, complete: int, info: str) -> Run:
@@ -150,11 +169,13 @@ def _read_run(connection: sqlite3.Connection, run: int, start_ns: int, end_ns: i
     @stored_data()
     def regions() -> dict[str, Region]:
         edges = np.frombuffer(b"".join(data for (data,) in select("data", "region_edges")), EDGE)
-        return regions_from_edges(dict(select("id, path", "regions")), edges, end_ns)
+        return regions_from_edges(dict(select("id, path", "regions")), edges, start_ns, end_ns)
 
     warnings = [warning for (warning,) in select("text", "warnings")]
     about_run = from_json(RunInfo, json.loads(info))
-    return Run(about_run, start_ns, end_ns, bool(complete), list(devices.values()), streams, warnings, regions)
+    return Run(
+        about_run, start_ns, end_ns, bool(complete), list(devices.values()), streams, warnings, regions, connection
+    )
 
 
 def _remove_unless_forked(folder: Path, process: int) -> None:

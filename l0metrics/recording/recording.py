@@ -51,7 +51,8 @@ class Recording:
         """A row per region: `region`, `calls`, `duration_ns`, `samples`, `lost`, `blur`, then the metrics.
 
         The row "(all)" is the whole run. `blur` is the share of a region's time that lies in reports which straddle
-        its edges. `by` may add "host", "rank", "device" and "tile".
+        its edges. `by` may add "host", "rank", "device" and "tile". With "host" or "rank", a last column `outlier`
+        says how a row stands out among those of its region.
         """
         with self._read() as runs:
             return summarise(runs, metrics, by)

@@ -13,7 +13,6 @@ import numpy as np
 from l0metrics.decode.aggregate import Windows
 from l0metrics.table import Column
 
-WHOLE_RUN = "(all)"
 FOR_EVER = 2**62
 
 
@@ -59,13 +58,15 @@ class Region:
     calls: Intervals
     descendants: Sequence[Intervals] = ()
     """The calls of regions inside it, which a thread or task may keep open for longer."""
+    note: str = ""
+    """Something to know about its row."""
 
     @cached_property
     def time(self) -> Intervals:
         return Intervals.joined([self.calls, *self.descendants]).union()
 
 
-def regions_from_edges(paths: Mapping[int, str], edges: Column, end_ns: int) -> dict[str, Region]:
+def regions_from_edges(paths: Mapping[int, str], edges: Column, start_ns: int, end_ns: int) -> dict[str, Region]:
     """The regions, each after its parent and in the order of their first use. One still open lasts until `end_ns`."""
     edges = edges[np.lexsort((edges["time_ns"], edges["region"]))]
     ids, times = np.ascontiguousarray(edges["region"]), edges["time_ns"]
@@ -78,7 +79,9 @@ def regions_from_edges(paths: Mapping[int, str], edges: Column, end_ns: int) -> 
         if len(starts := times_of(region)):
             left = times_of(-region)[: len(starts)]
             ends = np.r_[left, np.full(len(starts) - len(left), end_ns)]
-            calls[path] = Intervals(starts, np.maximum(starts, ends))
+            # A recorder may start late or stop early, and the program's regions go on all the same.
+            if (inside := (ends >= start_ns) & (starts <= end_ns)).any():
+                calls[path] = Intervals(*np.clip([starts[inside], np.maximum(starts, ends)[inside]], start_ns, end_ns))
     return nest(calls)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,17 +16,23 @@ from l0metrics.errors import UsageError
 from l0metrics.metric import Aggregation, Metric, aggregation_of
 from l0metrics.recording import columns
 from l0metrics.recording.format import WHOLE_CARD
-from l0metrics.recording.reader import Run, simulated
-from l0metrics.recording.regions import ALWAYS, NEVER, WHOLE_RUN, Intervals, as_windows, in_tree_order
+from l0metrics.recording.outliers import outliers
+from l0metrics.recording.reader import Run, simulated, streams_of
+from l0metrics.recording.regions import ALWAYS, NEVER, Intervals, Region, as_windows, in_tree_order
 from l0metrics.recording.streams import Stream
 from l0metrics.recording.totals import Totals, totals_of
 from l0metrics.registry.expression import Expression, evaluate, names_in
 from l0metrics.table import Column, Table, concatenate
+from l0metrics.text import WHOLE_RUN
 
 KEYS = ("region", "host", "rank", "device", "tile")
 MOST_BLUR = 0.2
 _SENSOR_BLUR = "(sensor blur)"
 _SAMPLES_PER_CALL = 20  # A call that lasts this many periods has a blur of 0.05 or so.
+
+
+_Member = tuple[Run, Stream | None]
+"""A run, and one of the streams that saw its work."""
 
 
 @dataclass
@@ -48,33 +55,44 @@ class _Wanted:
         self.direct = {name: known[name] for name in columns.inputs(self.expressions.values())}
 
 
-def summarise(runs: Sequence[Run], names: columns.Names, by: str | Iterable[str]) -> Table:
+def summarise(runs: Sequence[Run], names: columns.Names, by: str | Iterable[str], *, whole_run: bool = True) -> Table:
+    """Without `whole_run`, only the chunks that lie in regions are read."""
     keys = [text.find_name("key", key, KEYS, " to group by") for key in ([by] if isinstance(by, str) else by)]
     keys = [key for key in KEYS[1:] if key in keys]
     streams = [stream for run in runs for stream in run.streams]
     metrics, folded = _choose(runs, streams, names)
     wanted = _Wanted(streams, metrics)
-    paths = [WHOLE_RUN, *in_tree_order(path for run in runs for path in run.regions())]
-    groups: dict[tuple[object, ...], dict[Stream, list[Run]]] = defaultdict(lambda: defaultdict(list))
-    for run in runs:
-        for stream in run.streams:
-            if "tile" in keys and stream.info.tile == WHOLE_CARD:
-                continue
-            key = {"host": run.info.host, "rank": run.info.rank or 0}
-            key |= {"device": stream.device.index, "tile": stream.info.tile}
-            groups[tuple(key[name] for name in keys)][stream].append(run)
-
+    paths = [WHOLE_RUN] * whole_run + in_tree_order(path for run in runs for path in run.regions())
     tables = []
-    for key_values, watched in sorted(groups.items()):
-        labels = {name: np.full(len(paths), value) for name, value in zip(keys, key_values, strict=True)}
-        rows = {"region": np.array(paths, object), **labels, **_rows(watched, paths, wanted)}
+    for key, members in sorted(_grouped(runs, keys).items()):
+        labels = {
+            name: np.full(len(paths), value, object if name == "host" else np.int64)
+            for name, value in zip(keys, key, strict=True)
+        }
+        rows = {"region": np.array(paths, object), **labels, **_rows(members, paths, wanted)}
         tables.append(Table(rows)[rows["calls"] > 0])
     joined = concatenate(tables)
     units = {"duration_ns": "ns", **{name: metric.unit for name, metric in metrics.items()}}
-    table = Table({name: joined[name] for name in joined if name != _SENSOR_BLUR}, units, simulated=simulated(runs))
+    shown = {name: joined[name] for name in joined if name != _SENSOR_BLUR}
     main = columns.main_streams(streams)
     sensed = [name for name in metrics if name not in folded and not any(columns.formulas(s, [name]) for s in main)]
-    return table._printed_with(_remarks(joined, main[0].info.kind == "counters", bool(sensed)), folded)
+    notes = {path: region.note for run in runs for path, region in run.regions().items() if region.note}
+    remarks = _remarks(joined, any(stream.info.kind == "counters" for stream in main), bool(sensed), notes)
+    if "rank" in keys or "host" in keys:
+        shown["outlier"] = outliers(joined)
+    return Table(shown, units, simulated=simulated(runs))._printed_with(remarks, folded)
+
+
+def _grouped(runs: Sequence[Run], keys: Sequence[str]) -> dict[tuple[Any, ...], list[_Member]]:
+    groups = defaultdict(list)
+    for run in runs:
+        streams = [s for s in streams_of(run, runs) if "tile" not in keys or s.info.tile != WHOLE_CARD]
+        members: list[_Member] = [(run, stream) for stream in streams] or [(run, None)]
+        for _, stream in members:
+            device, tile = (stream.device.index, stream.info.tile) if stream else (-1, -1)
+            key = {"host": run.info.host, "rank": run.info.rank or 0, "device": device, "tile": tile}
+            groups[tuple(key[name] for name in keys)].append((run, stream))
+    return groups
 
 
 def _choose(
@@ -97,18 +115,23 @@ def _choose(
     return headline | rest, list(rest) if headline else []
 
 
-def _rows(watched: Mapping[Stream, list[Run]], paths: list[str], wanted: _Wanted) -> dict[str, Column]:
+def _rows(members: Sequence[_Member], paths: list[str], wanted: _Wanted) -> dict[str, Column]:
+    watched: dict[Stream, list[Run]] = defaultdict(list)
+    for run, stream in members:
+        if stream:
+            watched[stream].append(run)
     parts = [_measure(stream, runs, paths, wanted.direct) for stream, runs in watched.items()]
-    calls, duration_ns = _calls_and_durations(list(dict.fromkeys(r for runs in watched.values() for r in runs)), paths)
+    calls, duration_ns = _calls_and_durations(list(dict.fromkeys(run for run, _ in members)), paths)
     # Reports, stall samples and sensor readings are different things to count.
     main = columns.main_streams(list(watched))
-    counted = [part.totals for part in parts if part.stream in main]
+    nothing = Totals({}, *np.zeros((4, len(paths))))  # For a rank that got no counters.
+    counted = [part.totals for part in parts if part.stream in main] or [nothing]
     values = {name: _combine(metric, parts, len(paths)) for name, metric in wanted.direct.items()}
     return {
         "calls": calls,
         "duration_ns": duration_ns,
         "samples": np.rint(np.sum([totals.samples for totals in counted], axis=0)).astype(np.int64),
-        "lost": np.rint(np.sum([part.totals.lost for part in parts], axis=0)).astype(np.int64),
+        "lost": np.rint(np.sum([nothing.lost, *(part.totals.lost for part in parts)], axis=0)).astype(np.int64),
         "blur": _blur(counted),
         _SENSOR_BLUR: _blur([part.totals for part in parts if part.stream.info.kind == "sensors"] or counted),
         **{name: evaluate(expression, values.__getitem__) for name, expression in wanted.expressions.items()},
@@ -123,11 +146,13 @@ def _measure(stream: Stream, runs: list[Run], paths: list[str], metrics: Iterabl
     regions = [run.regions() for run in runs]
 
     def time_of(path: str) -> Intervals:
+        if path == WHOLE_RUN:
+            return ALWAYS
         times = [found[path].time for found in regions if path in found]
         return times[0] if len(times) == 1 else Intervals.joined(times).union() if times else NEVER
 
     formulas = columns.formulas(stream, metrics)
-    windows = as_windows([ALWAYS, *map(time_of, paths[1:])])
+    windows = as_windows([time_of(path) for path in paths])
     place = runs[0].info.host, stream.device.index, stream.info.tile
     return _Part(stream, place, formulas, totals_of(stream, windows, columns.inputs(formulas.values())))
 
@@ -136,11 +161,9 @@ def _calls_and_durations(runs: list[Run], paths: list[str]) -> tuple[Column, Col
     """Ranks run side by side, so their calls add up. Passes and repeats do the same work again, so theirs do not."""
     by_process: dict[tuple[object, ...], list[Column]] = defaultdict(list)
     for run in runs:
-        found = run.regions()
-        figures = [
-            (len(r.calls.starts), r.time.duration_ns) if (r := found.get(p)) else (np.nan,) * 2 for p in paths[1:]
-        ]
-        by_process[run.info.host, run.info.rank].append(np.array([(1, run.end_ns - run.start_ns), *figures]).T)
+        found = {**run.regions(), WHOLE_RUN: Region(Intervals.between(run.start_ns, run.end_ns))}
+        figures = [(len(r.calls.starts), r.time.duration_ns) if (r := found.get(p)) else (np.nan,) * 2 for p in paths]
+        by_process[run.info.host, run.info.rank].append(np.reshape(figures, (-1, 2)).T)
     means = [mean(repeats, [np.ones(1)[:, None]] * len(repeats)) for repeats in by_process.values()]
     calls = np.nansum([figures[0] for figures in means], axis=0)
     durations = mean([figures[1] for figures in means], [np.ones(1)] * len(means))
@@ -179,11 +202,12 @@ def _hardware(name: str, parts: list[_Part]) -> Column:
     return across_tiles(aggregation, values, covered)
 
 
-def _remarks(table: Table, has_period: bool, shows_sensors: bool) -> list[str]:
+def _remarks(table: Table, has_period: bool, shows_sensors: bool, own: Mapping[str, str]) -> list[str]:
     remarks = []
-    figures = (table[name] for name in ("calls", "duration_ns", "lost", "blur", _SENSOR_BLUR))
-    for calls, duration_ns, lost, blur, sensor_blur in zip(*figures, strict=True):
-        notes = ["the hardware buffer overflowed, and samples were lost"] if lost else []
+    figures = (table[name] for name in ("region", "calls", "duration_ns", "lost", "blur", _SENSOR_BLUR))
+    for region, calls, duration_ns, lost, blur, sensor_blur in zip(*figures, strict=True):
+        notes = [own[region]] if region in own else []
+        notes += ["the hardware buffer overflowed, and samples were lost"] if lost else []
         if blur > MOST_BLUR:
             period_ns = 10 ** int(np.log10(max(duration_ns / calls / _SAMPLES_PER_CALL, 1)))
             can_sharpen = has_period and period_ns >= SHORTEST_PERIOD_NS

@@ -13,12 +13,13 @@ from l0metrics.decode.aggregate import Windows
 from l0metrics.errors import NotFoundError, UsageError
 from l0metrics.metric import Aggregation, Metric, aggregation_of
 from l0metrics.recording import columns
-from l0metrics.recording.reader import Run, simulated
-from l0metrics.recording.regions import ALWAYS, FOR_EVER, WHOLE_RUN, Intervals
+from l0metrics.recording.reader import Run, simulated, streams_of
+from l0metrics.recording.regions import ALWAYS, FOR_EVER, Intervals
 from l0metrics.recording.streams import Stream
 from l0metrics.recording.totals import totals_of
 from l0metrics.registry.expression import Expression, evaluate
 from l0metrics.table import Column, Table, concatenate
+from l0metrics.text import WHOLE_RUN
 
 MOST_INTERVALS = 10_000_000
 _INTERVALS_PER_STEP = 65_536
@@ -35,7 +36,12 @@ def time_in(runs: Sequence[Run], region: str | None) -> dict[Run, Intervals]:
 
     if not any(map(matches, runs)):
         region = text.find_name("region", region, dict.fromkeys(p for run in runs for p in run.regions()))
-    return {run: Intervals.joined(matches(run)).union() for run in runs}
+    # A rank's region also lies in the streams of the rank that sampled for it.
+    seen = {run: set(streams_of(run, runs)) for run in runs}
+    sharers = {
+        run: [other for other in runs if other is run or not seen[other].isdisjoint(run.streams)] for run in runs
+    }
+    return {run: Intervals.joined(time for other in sharers[run] for time in matches(other)).union() for run in runs}
 
 
 @dataclass

@@ -4,57 +4,45 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from l0metrics.decode.frames import Buffer
-from l0metrics.errors import DataError, UsageError
+from l0metrics.errors import DataError
+from l0metrics.files import replacing
 from l0metrics.gpu import DeviceInfo
 from l0metrics.metric import Metric
 from l0metrics.recording.format import APPLICATION_ID, SCHEMA, VERSION, RunInfo, StreamInfo, row_type, to_json
 from l0metrics.table import Column
 
-# Large pages suit blobs. A checkpoint at every commit keeps the main file whole by itself, should it be copied
-# without its log after a crash.
-_SETTINGS = f"""
+# Large pages suit blobs.
+_NEW_FILE = f"""
 PRAGMA page_size = 65536;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
-PRAGMA synchronous = normal;
-BEGIN; {SCHEMA} COMMIT;
-PRAGMA journal_mode = wal;
-PRAGMA wal_autocheckpoint = 1;
+{SCHEMA}
 """
+# A checkpoint at every commit keeps the main file whole by itself, should it be copied without its log after a crash.
+_SETTINGS = "PRAGMA journal_mode = wal; PRAGMA synchronous = normal; PRAGMA wal_autocheckpoint = 1;"
 # Nobody will open a temporary file after a crash, and saving it safely is half of the sampler's work.
 _UNSAFE_SETTINGS = "PRAGMA synchronous = off; PRAGMA wal_autocheckpoint = 256;"
-
-
-def check_output(path: Path, overwrite: bool) -> None:
-    """Refuse a path that we could not write, or that would lose the user a file."""
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder. Name a file, such as {path / 'run.l0m'}.")
-    if path.exists() and not (overwrite and path.is_file()):
-        raise UsageError(f"{path} exists. Choose another name, or replace it with overwrite=True (--overwrite).")
-    if not path.parent.is_dir():
-        raise UsageError(f"Cannot write {path}: there is no folder {path.parent}.")
 
 
 class Writer:
     """Appends runs to a new file. Nothing is visible or safe before `commit`. One thread may use it at a time."""
 
     def __init__(self, path: Path, *, overwrite: bool = False, temporary: bool = False) -> None:
-        check_output(path, overwrite)
         self.path = path.absolute()
+        self._overwrite = overwrite
+        self._temporary = temporary
         self._run = 0
         self._region_ids: dict[str, int] = {}
-        with self._explained():
-            for suffix in ("", "-wal", "-shm") if overwrite else ():
-                Path(f"{path}{suffix}").unlink(missing_ok=True)
-            path.touch(exist_ok=False)
-            self._connection = sqlite3.connect(self.path, check_same_thread=False)
-            self._connection.executescript(_SETTINGS + _UNSAFE_SETTINGS * temporary)
+        # The file appears at the first commit, so it is never there without opening, nor replaces one for nothing.
+        self._published = False
+        self._connection = sqlite3.connect(":memory:", check_same_thread=False)
+        self._connection.executescript(_NEW_FILE)
 
     def begin_run(self, info: RunInfo, start_ns: int) -> None:
         self._run = self._insert("runs", None, start_ns, start_ns, False, to_json(info))
@@ -102,6 +90,15 @@ class Writer:
         self._execute("UPDATE runs SET end_ns = ?, complete = ? WHERE id = ?", now_ns, complete, self._run)
         with self._explained():
             self._connection.commit()
+            if not self._published:
+                self._publish(self._connection)
+
+    def copy(self, source: sqlite3.Connection, *, complete: bool) -> None:
+        """Replace the contents with those of another recording."""
+        with self._explained():
+            source.backup(self._connection) if self._published else self._publish(source)
+            self._connection.execute("UPDATE runs SET complete = complete OR ?", (complete,))
+            self._connection.commit()
 
     def close(self) -> None:
         """Leave one file, which opens from a read-only folder."""
@@ -111,6 +108,17 @@ class Writer:
             self._connection.execute("PRAGMA busy_timeout = 200")
             self._connection.execute("PRAGMA journal_mode = delete")
         self._connection.close()
+
+    def _publish(self, contents: sqlite3.Connection) -> None:
+        with replacing(self.path, self._overwrite) as draft:
+            with closing(sqlite3.connect(draft)) as file:
+                file.execute(f"PRAGMA synchronous = {'off' if self._temporary else 'normal'}")
+                contents.backup(file)
+            for log in ("-wal", "-shm"):  # An old file's, which SQLite would apply to ours.
+                Path(f"{self.path}{log}").unlink(missing_ok=True)
+        self._connection.close()
+        self._connection, self._published = sqlite3.connect(self.path, check_same_thread=False), True
+        self._connection.executescript(_SETTINGS + _UNSAFE_SETTINGS * self._temporary)
 
     def _insert(self, table: str, *values: object) -> int:
         return self._execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", *values)

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 from l0metrics.errors import DataError, NotFoundError, UsageError
 from l0metrics.handles.device import Device
 from l0metrics.metric import METRIC_TYPES, Metric, Sampling
-from l0metrics.recording.writer import check_output
+from l0metrics.files import check_output
 
 SUFFIX = ".l0snap"
 FORMAT, VERSION = "l0metrics snapshot", 1

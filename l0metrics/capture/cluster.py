@@ -1,0 +1,95 @@
+"""Ranks of an MPI or Slurm job: their files, and which of them samples each tile."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+from l0metrics.errors import UsageError
+from l0metrics.handles.device import Device
+
+# Slurm's comes last: an mpiexec inside a Slurm job inherits it.
+_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID", "SLURM_PROCID")
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "PALS_LOCAL_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+def own_rank() -> int | None:
+    """None outside a job. A batch script has Slurm's variables too, but is no rank until `srun` starts it."""
+    found = [name for name in _RANK_VARIABLES if os.environ.get(name, "").isdecimal()]
+    if not found or (found == ["SLURM_PROCID"] and "SLURM_STEP_ID" not in os.environ):
+        return None
+    return int(os.environ[found[0]])
+
+
+def own_file(output: str, rank: int | None) -> Path:
+    """A file per host and rank in a folder. A file's name gets the rank, unless this is the only one."""
+    path = Path(output).expanduser()
+    if output.endswith(("/", os.sep)) or path.is_dir():
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot make the folder {path}: {error.strerror}.") from error
+        return path / f"{platform.node()}{'' if rank is None else f'.rank{rank}'}.l0m"
+    alone = rank is None or (rank == 0 and any(os.environ.get(name) == "1" for name in _SIZE_VARIABLES))
+    return path if alone else path.with_suffix(f".rank{rank}{path.suffix}")
+
+
+class Election:
+    """The first rank to reach a tile samples it, until every rank on it has ended."""
+
+    def __init__(self, job: Path) -> None:
+        key = hashlib.sha256(os.fsencode(job.absolute())).hexdigest()[:16]
+        self._stem = f"l0metrics-{os.getuid()}-{key}"
+        self._files = ExitStack()
+        self._guests: list[IO[bytes]] = []
+        self._visits: list[IO[bytes]] = []
+
+    def __enter__(self) -> Election:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._files.close()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Ranks start one at a time, so a guest's program begins only once its tile is being sampled."""
+        with self._open("turn") as file:
+            _lock(file, shared=False, wait=True)
+            yield
+
+    def wins(self, tile: Device) -> bool:
+        owner, guests = (
+            self._files.enter_context(self._open(f"{tile.info.uuid}-{role}")) for role in ("owner", "guests")
+        )
+        if _lock(owner, shared=False, wait=False):
+            self._guests.append(guests)
+            return True
+        _lock(guests, shared=True, wait=True)
+        self._visits.append(guests)
+        return False
+
+    def guests_have_ended(self) -> bool:
+        """Call this after our own program has ended."""
+        for visit in self._visits:  # Two ranks may be each other's guests.
+            visit.close()
+        return all(_lock(guests, shared=False, wait=False) for guests in self._guests)
+
+    def _open(self, name: str) -> IO[bytes]:
+        path = Path(tempfile.gettempdir(), f"{self._stem}-{name}.lock")
+        return os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "rb")
+
+
+def _lock(file: IO[bytes], *, shared: bool, wait: bool) -> bool:
+    import fcntl  # Windows has none, and no ranks to elect either.
+
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    return True

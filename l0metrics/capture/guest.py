@@ -1,0 +1,48 @@
+"""A profile in a program that `l0metrics record` runs. It shares that recording instead of competing with it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from l0metrics.capture.session import Output
+from l0metrics.errors import Error
+from l0metrics.recording.reader import File
+
+_PATIENCE_SECONDS = 5
+_POLL_SECONDS = 0.05
+
+
+class Guest:
+    """Its own recording is a copy of the recorder's, as far as that has got."""
+
+    warnings: Sequence[str] = ()
+    failure: Exception | None = None
+
+    def __init__(self, recorded: Path, output: Output) -> None:
+        self._theirs = File(recorded)
+        self._output = output
+
+    def save(self, *, complete: bool = False) -> None:
+        """Wait until the recorder has saved the present moment, and copy its file."""
+        now_ns, deadline = time.monotonic_ns(), time.monotonic() + _PATIENCE_SECONDS
+        while not self._has_reached(now_ns) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        with self._theirs.read() as runs:
+            self._output.writer.copy(runs[-1].connection, complete=complete)
+
+    def __enter__(self) -> Guest:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        try:
+            self.save(complete=True)
+        finally:
+            self._theirs.close()
+
+    def _has_reached(self, time_ns: int) -> bool:
+        with suppress(Error), self._theirs.read() as runs:  # Under --delay there may be no file yet.
+            return runs[-1].complete or runs[-1].end_ns >= time_ns
+        return False

@@ -1,0 +1,115 @@
+"""One run of capture, from taking the counters to releasing them. Profiles, recorders and passes all use it."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from l0metrics import __version__
+from l0metrics.backend import Prepared, connect
+from l0metrics.capture.sampler import RegionSource, Sampler
+from l0metrics.capture.selection import Selection
+from l0metrics.capture.telemetry import SensorChannel
+from l0metrics.clock import Clock
+from l0metrics.files import check_output
+from l0metrics.gpu import DeviceInfo
+from l0metrics.handles.device import Device
+from l0metrics.handles.runtime import Runtime
+from l0metrics.handles.streamer import Streamer
+from l0metrics.recording.format import RunInfo
+from l0metrics.recording.reader import File
+from l0metrics.recording.recording import Recording
+from l0metrics.recording.writer import Writer
+
+if TYPE_CHECKING:
+    from l0metrics.mock import MockGpu
+
+
+class Output:
+    """Where runs go: the user's file, or a temporary one. Nothing is written or replaced before the first run."""
+
+    def __init__(self, path: Path | None, overwrite: bool) -> None:
+        if path:
+            check_output(path, overwrite)
+        self.file = File(path) if path else File.temporary()
+        self.recording = Recording([self.file])
+        self.writer = Writer(self.file.path, overwrite=overwrite, temporary=path is None)
+
+    def __enter__(self) -> Output:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.writer.close()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one run samples."""
+
+    chosen: Mapping[Device, Selection]
+    period_ns: int
+    info: RunInfo
+    watched: Sequence[DeviceInfo] = ()
+    """Devices that this run's program uses, but another run samples."""
+    warning: str | None = None
+    indexes: Mapping[str, int] | None = None
+    """Numbers for devices by PCI address, where the driver's own differ from rank to rank."""
+
+
+@contextmanager
+def capturing(request: Request, output: Output, regions: RegionSource) -> Iterator[Sampler]:
+    devices = list(request.chosen)
+    clock = devices[0]._machine.clock if devices else Clock()
+    with ExitStack() as cleanup:
+        streamers = {device: _open_streamers(device, request, cleanup) for device in devices}
+        sensors = {device: SensorChannel.all_of(device) for device in devices}
+        # The oldest report in a buffer is as old as its streamer.
+        start_ns = min([clock.now_ns(), *(streamer._opened_ns for group in streamers.values() for streamer in group)])
+        selections = request.chosen.values()
+        info = replace(
+            request.info,
+            simulated=request.info.simulated or any(device._machine.simulated for device in devices),
+            host=platform.node(),
+            wall_start_ns=clock.wall_ns() - clock.now_ns() + start_ns,
+            headline=request.info.headline or tuple(dict.fromkeys(n for chosen in selections for n in chosen.metrics)),
+            only_headline=request.info.only_headline or (bool(devices) and all(c.by_name for c in selections)),
+            writer=f"l0metrics {__version__}",
+        )
+        # Only now, with the counters ours, may an old file be replaced.
+        sampler = Sampler(output.writer, clock, regions, info, start_ns)
+        for warning in filter(None, [request.warning, *(selection.warning for selection in selections)]):
+            sampler.warn(warning)
+        for device, selection in request.chosen.items():
+            sampler.add(_numbered(device.info, request), streamers[device], sensors[device], selection.needs_sensors)
+        for watched in request.watched:
+            output.writer.add_device(_numbered(watched, request))
+        cleanup.callback(sampler.finish)
+        sampler.start()
+        yield sampler
+
+
+def prepare_on(
+    device: object, backend: str | MockGpu | None, prepare: Callable[[Runtime], Prepared], cleanup: ExitStack
+) -> Prepared:
+    """Call `prepare` with the runtime of a borrowed `Device`, or else with one of our own, which `cleanup` closes."""
+    if isinstance(device, Device):
+        return prepare(device._runtime)
+    runtime, prepared = connect(backend, prepare)
+    cleanup.enter_context(runtime)
+    return prepared
+
+
+def _open_streamers(device: Device, request: Request, cleanup: ExitStack) -> list[Streamer]:
+    # Stall streams come first: opening one takes a while, in which reports would pile up.
+    groups = sorted(request.chosen[device].groups, key=lambda group: not group._samples_stalls)
+    if groups:
+        cleanup.enter_context(device.activate(*groups))
+    return [cleanup.enter_context(leaf.streamer(request.period_ns)) for group in groups for leaf in group._leaves]
+
+
+def _numbered(info: DeviceInfo, request: Request) -> DeviceInfo:
+    return replace(info, index=(request.indexes or {}).get(info.pci_address, info.index))

@@ -1,0 +1,120 @@
+"""`l0metrics record` and `stat`."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import click
+from rich.live import Live
+from rich.text import Text
+
+from l0metrics import text
+from l0metrics.capture.program import Program
+from l0metrics.capture.recorder import Outcome, Recorder
+from l0metrics.cli import options, output
+from l0metrics.cli.screen import Overview, last_second
+from l0metrics.errors import Error
+from l0metrics.recording.recording import Recording
+
+_STANDARD_ERROR = 2
+_MOST_REGIONS = 5  # What fits 24 lines beside the figures.
+
+delay = click.option("--delay", "delay_ns", type=options.duration, default="0s", help="Skip this much of the start.")
+
+
+@click.command(context_settings=options.TAKES_PROGRAM)
+@options.capture
+@delay
+@options.output
+@options.overwrite
+@options.as_json
+@click.argument("program", nargs=-1, required=True)
+def stat(program: tuple[str, ...], as_json: bool, **settings: Any) -> None:
+    """Run PROGRAM and show on one screen what the GPU did meanwhile. The exit status is PROGRAM's."""
+    outcome = _recorder(**settings).run(Program(program, _STANDARD_ERROR if as_json else None))
+    with _ending(outcome) as recording:
+        if recording and as_json:
+            output.print_json(Overview(recording).document(exit_status=outcome.status))
+        elif recording:
+            Overview(recording).show(output.console(stderr=True), _MOST_REGIONS)
+
+
+@click.command(context_settings=options.TAKES_PROGRAM)
+@options.capture
+@delay
+@click.option("--duration", "duration_ns", type=options.duration, help="Stop recording after this long.")
+@click.option(
+    "-o", "--output", "output_path", default="run.l0m", show_default=True, help="A file, or a folder for ranks."
+)
+@options.overwrite
+@click.argument("program", nargs=-1)
+def record(program: tuple[str, ...], **settings: Any) -> None:
+    """Record the GPU while PROGRAM runs, or else until Ctrl-C. The exit status is PROGRAM's.
+
+    Under mpiexec or srun, give a folder such as `-o out/`: each rank writes a file, and one rank samples each tile.
+    """
+    recorder = _recorder(**settings)
+    if program:
+        outcome = recorder.run(Program(program))
+    else:
+        with _live_figures() as show:
+            outcome = recorder.watch(show)
+    with _ending(outcome) as recording:
+        if recording:
+            _say_what_was_written(recording, brief=recorder.rank is not None)
+
+
+def _recorder(group: str | None, metrics: list[str] | None, output_path: str | None, **settings: Any) -> Recorder:
+    return Recorder(options.what_to_sample(group, metrics), output=output_path, **settings)
+
+
+@contextmanager
+def _ending(outcome: Outcome) -> Iterator[Recording | None]:
+    """Whatever goes wrong with our own report, a failed program's status is the one that counts."""
+    failure = outcome.failure
+    try:
+        yield outcome.recording
+    except Error as error:
+        failure = failure or error
+    finally:
+        if outcome.recording:
+            outcome.recording.close()
+    if failure:
+        click.echo(f"Error: {failure}", err=True)
+    raise SystemExit(outcome.status or (2 if failure and not outcome.in_job else 0))
+
+
+@contextmanager
+def _live_figures() -> Iterator[Callable[[Recording], None]]:
+    if not sys.stderr.isatty():
+        yield lambda recording: None
+        return
+    with Live(
+        "Recording. Ctrl-C stops.", console=output.console(stderr=True), auto_refresh=False, transient=True
+    ) as live:
+
+        def show(recording: Recording) -> None:
+            with suppress(Error, OSError):  # Neither a busy file nor a closed terminal may end the recording.
+                live.update(Text(f"Recording; Ctrl-C stops. {last_second(recording)}"), refresh=True)
+
+        live.refresh()
+        yield show
+
+
+def _say_what_was_written(recording: Recording, *, brief: bool) -> None:
+    for warning in recording.warnings:
+        click.echo(f"Warning: {text.printable(warning)}", err=True)
+    if brief:
+        return
+    (file,) = recording._files
+    with recording._read() as runs:
+        duration, lost = sum(run.end_ns - run.start_ns for run in runs), sum(run.lost() for run in runs)
+    about = [text.duration(duration), text.quantity(file.path.stat().st_size, "bytes"), f"{lost:,} samples lost"]
+    about += ["simulated"] * recording.simulated
+    click.echo(
+        f"Wrote {file.name} ({', '.join(about)}). See it with: l0metrics report {shlex.quote(file.name)}", err=True
+    )
