@@ -35,9 +35,9 @@ def zeDeviceGetProperties(state: State, handle: CData, properties: CData) -> Non
         "vendorId": INTEL_VENDOR_ID,
         "deviceId": model.device_id,
         "flags": model.integrated * c.ZE_DEVICE_PROPERTY_FLAG_INTEGRATED
-        | (device.tile_index is not None) * c.ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE
+        | device.is_sub_device * c.ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE
         | model.xe2 * c.ZE_DEVICE_PROPERTY_FLAG_ONDEMANDPAGING,
-        "subdeviceId": device.tile_index or 0,
+        "subdeviceId": device.tile_index if device.is_sub_device else 0,
         "coreClockRate": model.frequency_mhz,
         "maxMemAllocSize": _usable_memory(device),
         "maxHardwareContexts": 65536,

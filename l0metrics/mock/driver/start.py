@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 
 from l0metrics.abi import CData, ffi
 from l0metrics.abi import constants as c
 from l0metrics.mock.driver.groups import enable
+from l0metrics.mock.driver.hierarchy import visible_devices
 from l0metrics.mock.driver.loader import c_function
 from l0metrics.mock.driver.state import GENERATIONS, Driver, Refusal, State, require, wanted
 
@@ -37,12 +39,15 @@ def _initialize(state: State, wants_gpus: bool) -> None:
 
 
 def _first_start(state: State) -> int:
-    if "no_device" in state.faults:
+    visible = visible_devices(state.devices)
+    if "no_device" in state.faults or not visible:
         return c.ZE_RESULT_ERROR_UNINITIALIZED
     if "node_denied" in state.faults:
         return c.ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS
-    if os.environ.get("ZET_ENABLE_METRICS") == "1" and not all(enable(state, device) for device in state.devices):
+    if os.environ.get("ZET_ENABLE_METRICS") == "1" and not all(enable(state, device) for device in visible):
         return c.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE
+    families = itertools.groupby(visible, lambda device: device.model.key)
+    state.drivers = [Driver(list(devices)) for _, devices in families]
     return c.ZE_RESULT_SUCCESS
 
 

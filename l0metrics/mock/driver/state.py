@@ -42,6 +42,8 @@ class Device:
     card: Card
     tile_index: int | None = None
     sub_devices: list[Device] = field(default_factory=list)
+    is_sub_device: bool = False
+    """False for a tile that poses as a card."""
     enabled: bool = False
     groups: list[Group] | None = None
     """None until metrics are first enabled."""
@@ -102,11 +104,11 @@ class State:
         self.entry_point: Callable[[str], CData] = lambda name: ffi.NULL
         """The pointer to one of the driver's functions, or NULL if a lookup does not find it."""
         self.devices = [Device(card) for card in hardware.cards]
-        for device in self.devices:
-            if device.model.tiles > 1:
-                device.sub_devices = [Device(device.card, index) for index in range(device.model.tiles)]
-        families = itertools.groupby(self.devices, lambda device: device.model.key)
-        self.drivers = [Driver(list(devices)) for _, devices in families]
+        for card in self.devices:
+            if card.model.tiles > 1:
+                card.sub_devices = [Device(card.card, index, is_sub_device=True) for index in range(card.model.tiles)]
+        self.drivers: list[Driver] = []
+        """With the devices that this process sees, from the first initialisation on."""
         self._objects: dict[int, object] = {}
         self._addresses: dict[object, int] = {}
         self._unused_addresses = itertools.count(0x10000, 16)  # Never reused, so a stale handle is always caught.
