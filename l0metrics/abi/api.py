@@ -36,7 +36,7 @@ def result_name(result: int) -> str:
 
 
 def error_for(function: str, result: int) -> DriverError:
-    kind, advice = _ERRORS.get(result, (DriverError, ""))
+    kind, advice = _ERRORS.get(result, (DriverError, "`l0metrics doctor` may find the cause."))
     return kind(f"{function} returned {result_name(result)}. {advice}".rstrip(), function, result_name(result))
 
 

@@ -81,7 +81,8 @@ class Sysman:
 
     def parts(self, family: Family) -> list[Part]:
         """Those of a GPU with one tile all belong to tile 0."""
-        handles, parts = [], []
+        handles: list[CData] = []
+        parts = []
         with if_available():
             handles = self.api.list(family.lister, family.handle, self._card) if self._card else []
         for handle in handles:

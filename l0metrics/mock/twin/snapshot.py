@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
-from l0metrics.errors import DataError, NotFoundError, UsageError
+from l0metrics.errors import DataError, NotFoundError
+from l0metrics.files import replacing
 from l0metrics.handles.device import Device
 from l0metrics.metric import METRIC_TYPES, Metric, Sampling
-from l0metrics.files import check_output
 
 SUFFIX = ".l0snap"
 FORMAT, VERSION = "l0metrics snapshot", 1
@@ -107,15 +107,11 @@ def take(device: Device) -> Snapshot:
 
 
 def write(snapshot: Snapshot, path: Path, *, overwrite: bool = False) -> None:
-    check_output(path, overwrite)
     document = {"format": FORMAT, "version": VERSION, **asdict(snapshot)}
     text = json.dumps(document, default=lambda blob: base64.b64encode(blob).decode())
     packed = gzip.compress(text.encode(), 6, mtime=0)
-    try:
-        with path.open("wb" if overwrite else "xb") as file:
-            file.write(packed)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    with replacing(path, overwrite) as draft:
+        draft.write_bytes(packed)
 
 
 def read(path: Path) -> Snapshot:
