@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         PermissionDeniedError,
         UnsupportedError,
     )
+    from l0metrics.formats.export import export
     from l0metrics.formats.load import load
     from l0metrics.handles.calculation import Calculation
     from l0metrics.handles.clocks import Clocks
@@ -60,6 +61,7 @@ _MODULES = {
         "PermissionDeniedError",
         "UnsupportedError",
     ],
+    "formats.export": ["export"],
     "formats.load": ["load"],
     "handles.calculation": ["Calculation"],
     "handles.clocks": ["Clocks"],
@@ -105,6 +107,7 @@ __all__ = [
     "Tracer",
     "UnsupportedError",
     "diagnose",
+    "export",
     "load",
     "metrics",
     "open",

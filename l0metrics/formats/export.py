@@ -1,0 +1,132 @@
+"""Recordings as files for other tools."""
+
+from __future__ import annotations
+
+import gzip
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import groupby
+from os import PathLike
+from pathlib import Path
+from typing import IO
+
+from l0metrics import checks
+from l0metrics.errors import UsageError, warn
+from l0metrics.files import check_output, replacing
+from l0metrics.formats.load import load
+from l0metrics.formats.rows import Rows, Selection
+from l0metrics.formats.tables import write_csv, write_json, write_parquet
+from l0metrics.formats.trace import write_trace
+from l0metrics.recording.reader import Run
+from l0metrics.recording.recording import Recording
+
+FORMATS = {".trace.json": "trace", ".csv": "csv", ".json": "json", ".parquet": "parquet"}
+
+_Path = str | PathLike[str]
+
+
+def export(
+    recording_or_path: Recording | _Path | Iterable[_Path],
+    path: _Path,
+    *,
+    metrics: str | Iterable[str] | None = None,
+    every_ns: int | None = None,
+    region: str | None = None,
+    summary: bool = False,
+    merge: _Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a recording as `.csv`, `.json`, `.parquet` or a Perfetto trace (`.trace.json`), by the suffix of `path`.
+
+    The rows are those of `Recording.table`, of `summary` if that is set, or of `stalls` for stall samples. A folder
+    gets a Parquet file per recording. `merge` names a torch.profiler or unitrace trace: the result is that trace with
+    our counters and regions added.
+    """
+    names = None if metrics is None else checks.several(metrics)
+    export_as(None, recording_or_path, path, Selection(names, every_ns, region, summary), merge, overwrite)
+
+
+def export_as(
+    kind: str | None,
+    source: Recording | _Path | Iterable[_Path],
+    output: _Path,
+    selection: Selection,
+    merge: _Path | None,
+    overwrite: bool,
+) -> None:
+    """`kind` is one of the formats, or None for the one that the name tells."""
+    path, other = checks.path(output), None if merge is None else checks.path(merge)
+    to_folder = os.fspath(output).endswith(("/", os.sep)) or path.is_dir()
+    kind = kind or ("parquet" if to_folder else _format_of(path, merging=other is not None))
+    _check_request(kind, path, selection, merging=other is not None, to_folder=to_folder)
+    with nullcontext(source) if isinstance(source, Recording) else load(source) as recording:
+        inputs = [Path(file.name) for file in recording._files]
+        targets = [path / f"{found.stem}.parquet" for found in inputs] if to_folder else [path]
+        _protect([*inputs, *(file.path for file in recording._files), *([other] if other else [])], targets)
+        with recording._read() as runs:
+            if to_folder:
+                _write_folder(targets, Rows(runs, selection), runs, overwrite)
+            elif kind == "parquet":
+                with replacing(path, overwrite) as draft:
+                    write_parquet(draft, Rows(runs, selection), runs)
+            else:
+                with _text_file(path, overwrite) as file:
+                    if kind == "trace":
+                        write_trace(file, runs, selection, other)
+                    else:
+                        (write_csv if kind == "csv" else write_json)(file, Rows(runs, selection), runs)
+        for warning in recording.warnings:
+            warn(warning)
+
+
+def _format_of(path: Path, *, merging: bool) -> str:
+    name = path.name.lower().removesuffix(".gz")
+    kind = "trace" if name == "trace.json" else next((FORMATS[end] for end in FORMATS if name.endswith(end)), None)
+    if kind is None:
+        raise UsageError(
+            f"Cannot tell a format from the name {path}. End it with .csv, .json, .parquet or, for Perfetto, "
+            ".trace.json, or with / for a folder."
+        )
+    return "trace" if merging and kind == "json" else kind
+
+
+def _check_request(kind: str, path: Path, selection: Selection, *, merging: bool, to_folder: bool) -> None:
+    if merging and kind != "trace":
+        raise UsageError(f"A merge gives a trace, not {kind}. Name a .json file instead of {path}.")
+    if to_folder and (kind != "parquet" or selection.summary):
+        raise UsageError(f"The folder {path} can only take the reports as Parquet files. Name a file.")
+    if selection.summary and (kind == "trace" or selection.every_ns is not None):
+        raise UsageError("A summary has a row per region, so it cannot be resampled or be a trace.")
+    if kind == "parquet" and path.suffix.lower() == ".gz":
+        raise UsageError(f"Parquet is compressed already. Leave .gz off {path}.")
+
+
+def _protect(inputs: Sequence[Path], targets: Sequence[Path]) -> None:
+    read = {found.resolve() for found in inputs}
+    written = set()
+    for target in targets:
+        if target.resolve() in read:
+            raise UsageError(f"{target} is an input of this export. Choose another name.")
+        if target in written:
+            raise UsageError(f"Two recordings would both become {target}. Rename one, or export them to one file.")
+        written.add(target)
+
+
+def _write_folder(targets: Sequence[Path], rows: Rows, runs: Sequence[Run], overwrite: bool) -> None:
+    try:
+        targets[0].parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make the folder {targets[0].parent}: {error.strerror}.") from error
+    for target in targets:
+        check_output(target, overwrite)
+    for target, (_, own) in zip(targets, groupby(runs, lambda run: run.connection), strict=True):
+        with replacing(target, overwrite) as draft:
+            write_parquet(draft, rows, list(own))
+
+
+@contextmanager
+def _text_file(path: Path, overwrite: bool) -> Iterator[IO[str]]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with replacing(path, overwrite) as draft, opener(draft, "wt", encoding="utf-8", newline="") as file:
+        yield file

@@ -1,0 +1,94 @@
+"""The rows that an export holds, in pieces that all have the same columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from l0metrics.recording import columns
+from l0metrics.recording.details import stall_table
+from l0metrics.recording.reader import Run, simulated
+from l0metrics.recording.regions import Intervals, Region
+from l0metrics.recording.summary import summarise
+from l0metrics.recording.timeline import Timeline, time_in
+from l0metrics.table import Table
+from l0metrics.text import WHOLE_RUN, find_name
+
+_CHOSEN = "chosen"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user asked to export."""
+
+    metrics: columns.Names = None
+    every_ns: int | None = None
+    region: str | None = None
+    summary: bool = False
+
+
+class Rows:
+    """A row per report or interval, per region of a summary, or per address of stall samples."""
+
+    def __init__(self, runs: Sequence[Run], selection: Selection) -> None:
+        self._selection = selection
+        self._ranked = any(run.info.rank is not None for run in runs)
+        self._times = time_in(runs, selection.region)
+        streams = [stream for run in runs for stream in run.streams]
+        self.descriptions = {name: metric.description for name, metric in columns.available(streams).items()}
+        self._by_address = selection == Selection(region=selection.region) and any(
+            stream.info.kind == "stalls" for stream in columns.main_streams(streams)
+        )
+        if selection.summary:
+            self._summary = _summary(runs, selection, ("host", "rank") if self._ranked else ())
+            self.empty = self._summary[:0]
+            return
+        if self._by_address:
+            shape = stall_table(runs, selection.region)[:0]
+        else:
+            shape = Timeline(runs, selection.metrics, every_ns=selection.every_ns).empty()
+        origin = {"host": np.empty(0, object), "rank": np.empty(0, np.int64)} if self._ranked else {}
+        self.empty = Table(origin | {name: shape[name] for name in shape}, shape.units, simulated=simulated(runs))
+
+    def pieces(self, runs: Sequence[Run]) -> Iterator[Table]:
+        """The rows of some of the runs. A summary is one table for them all."""
+        if self._selection.summary:
+            yield self._summary
+            return
+        for run in runs:
+            for piece in self._own_pieces(_with_one_region(run, self._times[run])):
+                cells = {"host": run.info.host, "rank": run.info.rank or 0} | {name: piece[name] for name in piece}
+                absent = 0 if self._by_address else np.nan  # A GPU that lacks a stall reason has no sample of it.
+                filled = {
+                    name: np.full(len(piece), cells.get(name, absent), self.empty[name].dtype) for name in self.empty
+                }
+                yield Table(filled, self.empty.units, simulated=self.empty.simulated)
+
+    def _own_pieces(self, run: Run) -> Iterator[Table]:
+        if self._by_address:
+            if any(stream.info.kind == "stalls" for stream in run.streams):
+                yield stall_table([run], _CHOSEN)
+        elif names := [name for name in columns.direct(run.streams) if name in self.empty]:
+            yield from Timeline([run], names, _CHOSEN, every_ns=self._selection.every_ns).pieces()
+
+
+def paths_in(runs: Sequence[Run], region: str | None) -> set[str]:
+    """A region's path, and those of its children."""
+    paths = dict.fromkeys([WHOLE_RUN, *(path for run in runs for path in run.regions())])
+    if region is None or region == WHOLE_RUN:
+        return set(paths)
+    found = {path for path in paths if f"{path}/".startswith(f"{region}/")}
+    return found or paths_in(runs, find_name("region", region, paths))
+
+
+def _summary(runs: Sequence[Run], selection: Selection, by: Sequence[str]) -> Table:
+    table = summarise(runs, selection.metrics, by)
+    paths = paths_in(runs, selection.region)
+    return table[np.array([path in paths for path in table["region"]], bool)]
+
+
+def _with_one_region(run: Run, time: Intervals) -> Run:
+    """A run that can be read alone: `time` includes the regions of the ranks that it sampled for."""
+    return replace(run, regions=lambda: {_CHOSEN: Region(time)})

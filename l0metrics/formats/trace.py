@@ -1,0 +1,229 @@
+"""Counter tracks and region slices in Chrome's trace format, which Perfetto opens."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, chain, count
+from pathlib import Path
+from statistics import median_low
+from typing import IO, Any
+
+import numpy as np
+
+from l0metrics import text
+from l0metrics.errors import DataError, warn
+from l0metrics.formats.rows import Rows, Selection, paths_in
+from l0metrics.formats.tables import write_document
+from l0metrics.formats.trace_file import TraceFile, read_trace
+from l0metrics.recording import columns
+from l0metrics.recording.format import WHOLE_CARD
+from l0metrics.recording.reader import Run, simulated
+from l0metrics.recording.regions import Intervals
+from l0metrics.recording.timeline import Timeline, time_in
+from l0metrics.registry.builtin import PRESETS
+from l0metrics.registry.portable import metrics
+from l0metrics.table import Column, Table
+
+MOST_POINTS = 500_000
+_FIRST_ID = 5_000_000  # Above every process id of Linux.
+_NEAREST_PAIRS = 9
+_SHOWN_UNITS = {"percentage": ("%", 1.0), "memory": ("MB", 1e6), "bandwidth": ("GB/s", 1e9)}
+
+
+@dataclass(frozen=True)
+class _TimeBase:
+    """From a run's monotonic clock to a trace's microseconds."""
+
+    offset_ns: int
+    tick_ns: int
+
+    def ticks(self, monotonic_ns: Column) -> Column:
+        rounded: Column = (monotonic_ns + self.offset_ns) // self.tick_ns
+        return rounded
+
+    def microseconds(self, ticks: Column) -> list[Any]:
+        values: list[Any] = (ticks if self.tick_ns == 1000 else ticks * self.tick_ns / 1000).tolist()
+        return values
+
+
+def write_trace(file: IO[str], runs: Sequence[Run], selection: Selection, merge: Path | None) -> None:
+    names = _metrics(runs, selection)
+    every_ns = _fitting_interval(runs, names, selection.region) if selection.every_ns is None else selection.every_ns
+    rows = Rows(runs, replace(selection, metrics=names, every_ns=every_ns))
+    if merge is None:
+        first_ns = min(run.info.wall_start_ns for run in runs)
+        about: dict[str, Any] = {"baseTimeNanoseconds": first_ns}
+        theirs: list[Any] = []
+        bases = [_TimeBase(run.info.wall_start_ns - run.start_ns - first_ns, 1) for run in runs]
+    else:
+        trace = read_trace(merge)
+        about = {key: value for key, value in trace.document.items() if key != "traceEvents"}
+        theirs, bases = trace.events, _aligned(runs, trace, merge)
+    about["l0metrics"] = {"simulated": simulated(runs), "every_ns": every_ns and int(every_ns)}
+    taken = {str(event.get(key)) for event in theirs for key in ("pid", "tid")}
+    ids = (number for number in count(_FIRST_ID) if str(number) not in taken)
+    paths = paths_in(runs, selection.region)
+    ours = (
+        event
+        for run, base in zip(runs, bases, strict=True)
+        for event in chain(_slices(run, paths, base, ids), _counters(run, rows, every_ns, base, ids))
+    )
+    write_document(file, about, "traceEvents", chain(map(json.dumps, theirs), ours))
+
+
+def _metrics(runs: Sequence[Run], selection: Selection) -> list[str]:
+    """What the user named, else the overview and what the recording was made for."""
+    known = columns.direct([stream for run in runs for stream in run.streams])
+    if selection.metrics is not None:
+        return list(Timeline(runs, selection.metrics, every_ns=selection.every_ns).metrics)
+    wanted = [*PRESETS["overview"], *PRESETS["stalls"], *(name for run in runs for name in run.info.headline)]
+    drawable = Timeline(runs, every_ns=1).metrics  # Stamps and flags have no value for a span of time.
+    return [name for name in dict.fromkeys(wanted) if name in drawable or (name in known and name in metrics)] or [
+        *drawable
+    ]
+
+
+def _fitting_interval(runs: Sequence[Run], names: list[str], region: str | None) -> int | None:
+    """None if every report fits, else the shortest round interval that does."""
+    times = {run: time.clipped(run.start_ns, run.end_ns) for run, time in time_in(runs, region).items()}
+    tracks = [
+        (stream, time, len(columns.formulas(stream, names)))
+        for run, time in times.items()
+        for stream in run.streams
+        if len(time.starts)
+    ]
+    points = (len(batch.ends) * width for stream, time, width in tracks if width for batch in stream.batches(time))
+    if all(total <= MOST_POINTS for total in accumulate(points)):
+        return None
+    needed_ns = sum(int(time.ends[-1] - time.starts[0]) * width for _, time, width in tracks) / MOST_POINTS
+    return next(step for power in count() for digit in (1, 2, 5) if (step := int(digit * 10**power)) >= needed_ns)
+
+
+def _aligned(runs: Sequence[Run], trace: TraceFile, path: Path) -> list[_TimeBase]:
+    """In whole microseconds: far from its base, a trace's floats are too coarse to keep finer slices nested."""
+    timed = [event for event in trace.events if event.get("ph") != "M" and isinstance(event.get("ts"), int | float)]
+    stamps = [event["ts"] for event in timed if abs(event["ts"] * 1000 + trace.base_ns) < 2**62]
+    if not stamps:
+        raise DataError(f"{path} has no event with a time, so there is nothing to merge with.")
+    first_ns, last_ns = (trace.base_ns + int(stamp * 1000) for stamp in (min(stamps), max(stamps)))
+    offsets = [_wall_offset(run, (first_ns + last_ns) // 2) for run in runs]
+    apart_ns = min(
+        max(run.start_ns + offset - last_ns, first_ns - run.end_ns - offset)
+        for run, offset in zip(runs, offsets, strict=True)
+    )
+    if apart_ns > 0:
+        warn(f"{path} and the recording share no time: they are {text.duration(apart_ns)} apart. Is it another run's?")
+    return [_TimeBase(offset - trace.base_ns, 1000) for offset in offsets]
+
+
+def _wall_offset(run: Run, near_wall_ns: int) -> int:
+    """Wall time less monotonic time. The wall clock can be set during a run, and any one reading can be delayed."""
+    query = "SELECT wall_ns - monotonic_ns FROM clocks WHERE stream = ? ORDER BY abs(wall_ns - ?) LIMIT ?"
+    pairs = [
+        int(offset)
+        for stream in run.streams
+        for (offset,) in run.connection.execute(query, (stream.id, near_wall_ns, _NEAREST_PAIRS))
+    ]
+    return median_low(pairs or [run.info.wall_start_ns - run.start_ns])
+
+
+def _process(run: Run, pid: int, name: str) -> str:
+    rank = "" if run.info.rank is None else f"{run.info.host} rank {run.info.rank}: "
+    label = f"{rank}{name}{' (simulated)' * run.info.simulated}"
+    return json.dumps({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": label}})
+
+
+def _slices(run: Run, paths: set[str], base: _TimeBase, ids: Iterator[int]) -> Iterator[str]:
+    calls = {path: region.calls for path, region in run.regions().items() if path in paths}
+    if not calls:
+        return
+    pid = next(ids)
+    yield _process(run, pid, "Regions")
+    starts, ends = map(base.ticks, Intervals.joined(calls.values()))
+    names = np.repeat(np.array(list(calls), object), [len(intervals.starts) for intervals in calls.values()])
+    order = np.lexsort((-ends, starts))  # Stable, so a parent precedes a child that is just as long.
+    starts, ends, names = starts[order], ends[order], names[order]
+    lanes = _lanes(names.tolist(), starts.tolist(), ends.tolist())
+    tids = [next(ids) for _ in range(max(lanes, default=-1) + 1)]
+    for number, tid in enumerate(tids, 1):
+        yield json.dumps({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": f"lane {number}"}})
+    for name, lane, ts, dur in zip(names, lanes, *map(base.microseconds, (starts, ends - starts)), strict=True):
+        yield json.dumps(
+            {"ph": "X", "cat": "region", "name": name, "pid": pid, "tid": tids[lane], "ts": ts, "dur": dur}
+        )
+
+
+def _lanes(paths: list[str], starts: list[int], ends: list[int]) -> list[int]:
+    """A lane for each call: under an ancestor that encloses it, else one that is free."""
+    stacks: list[list[tuple[str, int]]] = []
+    chosen = []
+    for path, start, end in zip(paths, starts, ends, strict=True):
+        for stack in stacks:
+            while stack and stack[-1][1] <= start:
+                stack.pop()
+        enclosing = (n for n, s in enumerate(stacks) if s and s[-1][1] >= end and path.startswith(f"{s[-1][0]}/"))
+        free = (n for n, stack in enumerate(stacks) if not stack)
+        lane = next(chain(enclosing, free), len(stacks))
+        if lane == len(stacks):
+            stacks.append([])
+        stacks[lane].append((path, end))
+        chosen.append(lane)
+    return chosen
+
+
+def _counters(run: Run, rows: Rows, every_ns: int | None, base: _TimeBase, ids: Iterator[int]) -> Iterator[str]:
+    devices = {device.index: device.name for device in run.devices}
+    pids: dict[tuple[int, int], int] = {}
+    tracks: dict[tuple[int, str], _Track] = {}
+    for piece in filter(len, rows.pieces([run])):
+        device, tile = place = int(piece["device"][0]), int(piece["tile"][0])
+        if place not in pids:
+            pids[place] = next(ids)
+            yield _process(run, pids[place], f"GPU {device}{f'.{tile}' * (tile != WHOLE_CARD)} {devices[device]}")
+        pid, ends = pids[place], piece["time_ns"]
+        # An interval's duration is only what its reports cover, so its start comes from the grid.
+        starts = ends - piece["duration_ns"] if every_ns is None else (ends - 1) // int(every_ns) * int(every_ns)
+        starts, ends = base.ticks(starts + run.start_ns), base.ticks(ends + run.start_ns)
+        for name in (name for name in piece if name in rows.descriptions):
+            if (pid, name) not in tracks:
+                tracks[pid, name] = _Track(pid, name, piece.units, base)
+            yield from tracks[pid, name].extend(starts, ends, piece[name])
+        yield from _losses(piece, pid, base.microseconds(starts[piece["lost"] > 0]))
+    for track in tracks.values():
+        yield from track.close()
+
+
+def _losses(piece: Table, pid: int, stamps: list[Any]) -> Iterator[str]:
+    for ts, lost in zip(stamps, piece["lost"][piece["lost"] > 0].tolist(), strict=True):
+        yield json.dumps({"ph": "i", "s": "p", "name": "samples lost", "pid": pid, "ts": ts, "args": {"lost": lost}})
+
+
+class _Track:
+    """One metric on one tile. A viewer holds each value until the next, so a 0 closes the track where data stops."""
+
+    def __init__(self, pid: int, name: str, units: Mapping[str, str], base: _TimeBase) -> None:
+        hint = metrics[name].plot_hint if name in metrics else ""
+        unit, self._scale = _SHOWN_UNITS.get(hint, (units[name] or "value", 1.0))
+        self._head = f'{{"ph":"C","pid":{pid},"name":{json.dumps(name)},"args":{{{json.dumps(unit)}:'
+        self._base = base
+        self._open_until = np.empty(0, np.int64)
+
+    def extend(self, starts: Column, ends: Column, values: Column) -> Iterator[str]:
+        known = np.isfinite(values)
+        if not known.any():
+            return iter(())
+        starts, ends = starts[known], np.r_[self._open_until, ends[known]]
+        earlier, self._open_until = ends[:-1], ends[-1:]
+        gaps = earlier[earlier < starts[len(starts) - len(earlier) :]]
+        times, levels = np.r_[gaps, starts], np.r_[np.zeros(len(gaps)), values[known] / self._scale]
+        order = np.argsort(times, kind="stable")
+        return self._events(times[order], levels[order])
+
+    def close(self) -> Iterator[str]:
+        return self._events(self._open_until, np.zeros(len(self._open_until)))
+
+    def _events(self, ticks: Column, values: Column) -> Iterator[str]:
+        points = zip(values.tolist(), self._base.microseconds(ticks), strict=True)
+        return (f'{self._head}{value:.7g}}},"ts":{ts}}}' for value, ts in points)
