@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         UnsupportedError,
     )
     from l0metrics.formats.export import export
+    from l0metrics.formats.kernels import with_kernels
     from l0metrics.formats.load import load
     from l0metrics.handles.calculation import Calculation
     from l0metrics.handles.clocks import Clocks
@@ -62,6 +63,7 @@ _MODULES = {
         "UnsupportedError",
     ],
     "formats.export": ["export"],
+    "formats.kernels": ["with_kernels"],
     "formats.load": ["load"],
     "handles.calculation": ["Calculation"],
     "handles.clocks": ["Clocks"],
@@ -113,6 +115,7 @@ __all__ = [
     "open",
     "profile",
     "region",
+    "with_kernels",
 ]
 
 

@@ -1,0 +1,232 @@
+"""unitrace's and oneprof's metric tables as a recording."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from l0metrics.errors import DataError
+from l0metrics.formats.kernels import region_name
+from l0metrics.formats.unitrace_text import Section, read_sections
+from l0metrics.gpu import DeviceInfo
+from l0metrics.metric import Metric
+from l0metrics.recording.format import RunInfo, StreamInfo
+from l0metrics.recording.reader import File
+from l0metrics.recording.regions import Intervals
+from l0metrics.recording.writer import Writer
+from l0metrics.registry.builtin import STALL_REASONS
+from l0metrics.table import Column
+
+DEVICE_FILE = re.compile(r"metrics_(\d{1,4})\.csv")
+"""One device's file in a folder from --result-dir."""
+
+_RANK = re.compile(r"/rank_(\d+)\.[^/]*/(?:metrics/)?[^/]*$|\.metrics\.\d+\.(\d+)\.csv$")
+_KEYS = ("device", "globalinstanceid", "subdeviceid")
+# Names that, together, only one family has.
+_FAMILIES = {"pvc": {"GpuSliceClocksCount"}, "bmg": {"IA_VERTEX", "SYSMEM_TRANSACTION_READ"}}
+# oneprof can print the same work in several ways at once. The first of these that a file has is read.
+_VIEWS = ("query kernel metrics", "kernel metrics", "raw metrics", "aggregated kernel metrics")
+_FLAGS = {
+    "ReportCtxSwitchLost": "the work of other contexts was not filtered out",
+    "ReportError": "the driver marks them as faulty",
+    "ReportLost": "the driver lost a report",
+    "ReportInconsistent": "the driver found them inconsistent",
+    "ReportWithoutWorkload": "the driver saw no work",
+    "ReportContextMismatch": "they may belong to another context",
+    "OverrunOccured": "the hardware buffer overflowed",
+    "CoreFrequencyChanged": "the clock changed meanwhile",
+}
+_CHUNK_ROWS = 4096
+
+
+def import_metrics(paths: Sequence[Path]) -> File:
+    """A temporary recording of one run: one file, or the files of one process's devices."""
+    tables = [table for path in paths for table in _tables(path)]
+    if len({bool(section.offsets) for section, _ in tables}) > 1:
+        raise DataError(f"{paths[0]} holds both stall tables and counters. Keep each run in a file of its own.")
+    file = File.temporary()
+    file.name = str(paths[0])
+    found = _RANK.search(paths[0].absolute().as_posix())
+    rank = int(found[1] or found[2]) if found else None
+    with closing(Writer(file.path, temporary=True)) as writer:
+        # The files name no host, and two ranks' "device 0" need not be the same one.
+        writer.begin_run(RunInfo(host="" if rank is None else f"(of rank {rank})", rank=rank, writer="unitrace"), 0)
+        run = _Run(writer, may_keep_stamps=len(tables) == 1)
+        for section, columns in tables:
+            run.add(section, columns)
+        run.finish()
+    return file
+
+
+def _tables(path: Path) -> list[tuple[Section, dict[str, Column]]]:
+    sections = read_sections(path)
+    intervals = [section for section in sections if {"Start[ns]", "End[ns]"} <= set(section.header)]
+    sections = [section for section in sections if section.offsets or "GpuTime[ns]" in section.header]
+    if not sections:
+        raise DataError(
+            f"{path} is not an l0metrics recording, and holds no metric table of unitrace or oneprof: "
+            "no rows under a header with GpuTime[ns] or IP[Address], in UTF-8."
+        )
+    view = next((title for title in _VIEWS if any(section.title == title for section in sections)), None)
+    tables = [(s, s.columns()) for s in sections if s.title == view or s.title not in _VIEWS]
+    for section, columns in tables:
+        if section.device is None and (named := DEVICE_FILE.fullmatch(path.name)):
+            section.device = int(named[1])
+        if intervals and not any(section.kernels) and "QueryBeginTime[ns]" in columns:
+            _name_samples(section, columns, intervals[0])
+    return tables
+
+
+def _name_samples(section: Section, columns: dict[str, Column], intervals: Section) -> None:
+    """Give each of oneprof's raw samples to the launch in which its stamp lies."""
+    spans, stamps = intervals.columns(), columns["QueryBeginTime[ns]"]
+    tiles = columns.get("subdeviceid", np.zeros(len(stamps)))
+    span_tiles = spans.get("subdeviceid", np.zeros(len(intervals.kernels)))
+    launches = np.full(len(stamps), -1)
+    for tile in np.unique(span_tiles):
+        own = np.flatnonzero(span_tiles == tile)
+        own = own[np.argsort(spans["Start[ns]"][own])]
+        latest = own[np.searchsorted(spans["Start[ns]"][own], stamps, "right") - 1]
+        inside = (tiles == tile) & (spans["Start[ns]"][latest] <= stamps) & (stamps <= spans["End[ns]"][latest])
+        launches[inside] = latest[inside]
+    section.kernels = np.array([*intervals.kernels, ""], object)[launches].tolist()
+    section.blocks = launches.tolist()
+
+
+class _Run:
+    """Lays launches end to end, so that each one's stretch of time holds its own rows and no others."""
+
+    def __init__(self, writer: Writer, *, may_keep_stamps: bool) -> None:
+        self._writer = writer
+        self._may_keep_stamps = may_keep_stamps
+        self._now_ns = 0
+        self._devices: dict[int, int] = {}
+        self._calls: dict[str, list[tuple[int, int]]] = defaultdict(list)
+
+    def add(self, section: Section, columns: dict[str, Column]) -> None:
+        if section.rounded:
+            self._writer.warn(f"{section.path.name}: a spreadsheet has rounded large numbers, as in 1.2E+11.")
+        if section.offsets:
+            self._add_stalls(section, columns)
+        else:
+            self._add_counters(section, columns)
+
+    def finish(self) -> None:
+        calls = {name: Intervals(*np.array(spans, np.int64).T) for name, spans in self._calls.items() if name}
+        for name, (starts, ends) in sorted(calls.items(), key=lambda item: -item[1].duration_ns):
+            region = self._writer.region_id(region_name(name))
+            self._writer.add_edges(np.repeat([region, -region], len(starts)), np.r_[starts, ends])
+        self._writer.commit(self._now_ns, complete=True)
+
+    def _add_counters(self, section: Section, columns: dict[str, Column]) -> None:
+        count = len(section.kernels)
+        devices = columns.get("device", np.full(count, section.device or 0)).astype(np.int64)
+        tiles = columns.get("subdeviceid", np.zeros(count)).astype(np.int64)
+        metrics = {name: _metric(name, column) for name, column in columns.items() if name not in _KEYS}
+        if columns["GpuTime[ns]"].sum() > 2**60:
+            raise DataError(f"{section.path} is damaged: its GpuTime adds up to decades.")
+        durations = np.maximum(columns["GpuTime[ns]"].astype(np.int64), 1)
+        places, place_of = np.unique(np.column_stack([devices, tiles]), axis=0, return_inverse=True)
+        rows_of = [np.flatnonzero(place_of.ravel() == place) for place in range(len(places))]
+        firsts = _launch_starts(section, columns, devices, tiles)
+        ends = _stamped_ends(columns, durations) if self._may_keep_stamps and len(places) == 1 else None
+        if ends is None:
+            ends = self._now_ns + _ends_in_sequence(firsts, rows_of, durations)
+        starts = ends - durations
+        spans = zip(
+            np.minimum.reduceat(starts, firsts).tolist(), np.maximum.reduceat(ends, firsts).tolist(), strict=True
+        )
+        for first, span in zip(firsts.tolist(), spans, strict=True):
+            self._calls[section.kernels[first]].append(span)
+        self._now_ns = int(ends.max())
+
+        listed = list(metrics.values())
+        values = {"time_ns": ends, "duration_ns": durations} | {m.name: columns[name] for name, m in metrics.items()}
+        for (device, tile), rows in zip(places.tolist(), rows_of, strict=True):
+            stream = self._writer.add_stream(
+                self._device(device, values), StreamInfo("imported", tile=tile), listed, None
+            )
+            for chunk in np.split(rows, range(_CHUNK_ROWS, len(rows), _CHUNK_ROWS)):
+                self._writer.add_rows(stream, listed, {name: column[chunk] for name, column in values.items()})
+        for flag, meaning in _FLAGS.items():
+            if flagged := np.count_nonzero(values.get(flag, 0) > 0):
+                self._writer.warn(f"{section.path.name}: {flag} in {flagged:,} of {count:,} rows: {meaning}.")
+
+    def _add_stalls(self, section: Section, columns: dict[str, Column]) -> None:
+        spellings = {reason.lower(): reason for reason in STALL_REASONS}
+        names = [name.partition("[")[0].strip() for name in columns]
+        counts = dict(
+            zip([spellings.get(n.lower(), n) for n in names], map(np.nan_to_num, columns.values()), strict=True)
+        )
+        if any(((column < 0) | (column % 1 != 0) | (column >= 2**63)).any() for column in counts.values()):
+            raise DataError(f"{section.path}: stall samples must be counts. Save numbers without thousands separators.")
+        metrics = [Metric("IP", "Address", "ip"), *(Metric(name, "Events") for name in counts)]
+        counts["IP"] = np.array(section.offsets) // 8  # unitrace gives bytes, and the driver units of 8.
+        info = StreamInfo("EuStallSampling", "stalls")
+        stream = self._writer.add_stream(self._device(section.device or 0, ()), info, metrics, None)
+        rows_of = defaultdict(list)
+        for row, kernel in enumerate(section.kernels):
+            rows_of[kernel].append(row)
+        samples = np.sum([counts[metric.name] for metric in metrics[1:]], axis=0)
+        for kernel, rows in sorted(rows_of.items(), key=lambda item: -samples[item[1]].sum()):
+            self._calls[kernel].append((self._now_ns, self._now_ns + 1))
+            self._now_ns += 1
+            times = {"time_ns": np.full(len(rows), self._now_ns), "duration_ns": np.ones(len(rows), np.int64)}
+            self._writer.add_rows(stream, metrics, times | {name: column[rows] for name, column in counts.items()})
+        self._writer.warn("Stall tables hold no times or launches: each kernel stands as one call of 1 ns.")
+
+    def _device(self, index: int, names: Collection[str]) -> int:
+        if index not in self._devices:
+            family = next((family for family, marks in _FAMILIES.items() if marks <= set(names)), "")
+            info = DeviceInfo(f"Intel GPU ({family})" if family else "Intel GPU", index, family=family)
+            self._devices[index] = self._writer.add_device(info)
+        return self._devices[index]
+
+
+def _metric(column: str, values: Column) -> Metric:
+    name, _, unit = (part.strip() for part in column.removesuffix("]").partition("["))
+    unit = "percent" if unit == "%" else unit
+    # Only flags and ids have no unit, apart from some counts that are named in capitals.
+    kind = "timestamp" if name == "QueryBeginTime" else "event" if unit or name.isupper() else "raw"
+    is_count = unit not in ("percent", "number", "GBpS") and ((values >= 0) & (values < 2**64)).all()
+    return Metric(name, unit, kind, "uint64" if is_count and (values % 1 == 0).all() else "float64")
+
+
+def _launch_starts(section: Section, columns: dict[str, Column], devices: Column, tiles: Column) -> Column:
+    """The first row of each launch."""
+    kernels = np.array(section.kernels, object)
+    changes = (kernels[1:] != kernels[:-1]) | (np.diff(devices) != 0)
+    if "globalinstanceid" in columns:
+        changes |= np.diff(columns["globalinstanceid"]) != 0
+    elif "ReportsCount" in columns or section.title == _VIEWS[-1]:  # A query has one row for each tile.
+        changes |= np.diff(tiles) <= 0
+    else:
+        changes |= np.diff(section.blocks) != 0
+    return np.flatnonzero(np.r_[True, changes])
+
+
+def _stamped_ends(columns: dict[str, Column], durations: Column) -> Column | None:
+    """When each sample of a stream ended, which is what its stamp marks. None if the stamps do not serve."""
+    stamps = columns.get("QueryBeginTime[ns]")
+    if stamps is None or "ReportReason" not in columns or not (stamps < 2**53).all():
+        return None
+    gaps = np.diff(stamps.astype(np.int64)) - durations[1:]
+    # Both are rounded to nanoseconds, so samples that touch may seem 1 ns apart either way.
+    return np.cumsum(durations + np.r_[0, np.where(gaps > 1, gaps, 0)]) if (gaps >= -1).all() else None
+
+
+def _ends_in_sequence(firsts: Column, rows_of_tiles: Sequence[Column], durations: Column) -> Column:
+    """A launch begins on all its tiles at once, when the launch before has ended on all of them."""
+    launches = np.searchsorted(firsts, np.arange(len(durations)), "right") - 1
+    ends, lengths = np.empty_like(durations), np.zeros(len(firsts), np.int64)
+    for rows in rows_of_tiles:
+        elapsed = np.r_[0, np.cumsum(durations[rows])]
+        ends[rows] = elapsed[1:] - elapsed[np.searchsorted(launches[rows], launches[rows])]
+    np.maximum.at(lengths, launches, ends)
+    in_sequence: Column = ends + (np.cumsum(lengths) - lengths)[launches]
+    return in_sequence
