@@ -158,13 +158,25 @@ class Overview:
         table = table._only(["region", *self._by, "calls", "duration_ns", *figures, "outlier"])
         if "outlier" in table and not any(table["outlier"]):
             table = table._only(table.columns[:-1])
-        table = table if self._by else table[1:]
+        table = _with_short_names(table if self._by else table[1:], max(screen.width // 2 - 4, 16))
         if most is not None and len(table) > most:
             longest = (-table["duration_ns"]).argsort(kind="stable")[:most]
             output.print_table(screen, table[sorted(longest)], label_simulated=False)
             screen.print(f"... and {len(table) - most:,} shorter. Add -o FILE, then see `l0metrics report FILE`.")
         else:
             output.print_table(screen, table, label_simulated=False)
+
+
+def _with_short_names(table: Table, room: int) -> Table:
+    """Kernels' names can fill pages. Their two ends say the most, once unitrace's launch sizes are gone."""
+
+    def short(name: str) -> str:
+        name = name if len(name) <= room else name.partition("[SIMD")[0]
+        return name if len(name) <= room else f"{name[: room // 2 - 3]}...{name[-(room // 2) :]}"
+
+    cells = {name: table[name].copy() for name in table}
+    cells["region"][:] = [short(name) for name in table["region"]]
+    return Table(cells, table.units, simulated=table.simulated)._printed_with(table._remarks)
 
 
 def last_second(recording: Recording) -> str:
