@@ -80,9 +80,8 @@ def _metrics(runs: Sequence[Run], selection: Selection) -> list[str]:
         return list(Timeline(runs, selection.metrics, every_ns=selection.every_ns).metrics)
     wanted = [*PRESETS["overview"], *PRESETS["stalls"], *(name for run in runs for name in run.info.headline)]
     drawable = Timeline(runs, every_ns=1).metrics  # Stamps and flags have no value for a span of time.
-    return [name for name in dict.fromkeys(wanted) if name in drawable or (name in known and name in metrics)] or [
-        *drawable
-    ]
+    found = [name for name in dict.fromkeys(wanted) if name in drawable or (name in known and name in metrics)]
+    return found or list(drawable)
 
 
 def _fitting_interval(runs: Sequence[Run], names: list[str], region: str | None) -> int | None:
