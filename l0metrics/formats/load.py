@@ -18,7 +18,7 @@ _IN_FOLDERS = ("*.metrics.*.csv", "metrics_*.csv", "*/metrics_*.csv", "*/*/metri
 
 
 def load(path_or_paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> Recording:
-    """Open a `.l0m` file or the metrics that unitrace or oneprof wrote, a folder of them, or several. No driver is needed."""
+    """Open a `.l0m` file or the metrics of unitrace or oneprof, a folder of them, or several. No driver is needed."""
     several = isinstance(path_or_paths, Iterable) and not isinstance(path_or_paths, str | bytes)
     given = [checks.path(path) for path in (path_or_paths if several else [path_or_paths])]  # type: ignore[union-attr]
     if not given:

@@ -70,7 +70,7 @@ def _tables(path: Path) -> list[tuple[Section, dict[str, Column]]]:
     if not sections:
         raise DataError(
             f"{path} is not an l0metrics recording, and holds no metric table of unitrace or oneprof: "
-            "no rows under a header with GpuTime[ns] or IP[Address], in UTF-8."
+            "no rows under a header with GpuTime[ns] or IP[Address]. Keep the columns in their order, and use UTF-8."
         )
     view = next((title for title in _VIEWS if any(section.title == title for section in sections)), None)
     tables = [(s, s.columns()) for s in sections if s.title == view or s.title not in _VIEWS]
@@ -191,8 +191,8 @@ class _Run:
 def _metric(column: str, values: Column) -> Metric:
     name, _, unit = (part.strip() for part in column.removesuffix("]").partition("["))
     unit = "percent" if unit == "%" else unit
-    # Only flags and ids have no unit, apart from some counts that are named in capitals.
-    kind = "timestamp" if name == "QueryBeginTime" else "event" if unit or name.isupper() else "raw"
+    # Flags and ids are the columns without a unit.
+    kind = "timestamp" if name == "QueryBeginTime" else "event" if unit else "raw"
     is_count = unit not in ("percent", "number", "GBpS") and ((values >= 0) & (values < 2**64)).all()
     return Metric(name, unit, kind, "uint64" if is_count and (values % 1 == 0).all() else "float64")
 
