@@ -6,16 +6,22 @@ run once on the sums. A row that straddles a window's edge is shared out by time
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from l0metrics.decode.frames import Buffer, as_records
+from l0metrics.decode.summable import Summable
 from l0metrics.metric import Aggregation, Metric, aggregation_of
 from l0metrics.table import Column
 
 _STATE_BITS = 2.0 ** np.arange(16)
 _WINDOWS_PER_STEP = 4096  # Bounds the memory when tiny windows far outnumber the rows.
+_WIDE_BITS = 56  # A count of nanoseconds or clocks takes most of a year to fill these.
+
+Spans = Callable[[Column], Column]
+"""From rising row numbers, the summed terms between each and the next: float64 of shape (width, len(cuts) - 1)."""
 
 
 class Terms(Protocol):
@@ -85,18 +91,19 @@ class WindowSums:
         self.sums = np.zeros((width, windows.label_count))
         self.rows, self.covered_ns, self.blurred_ns = self._counts = np.zeros((3, windows.label_count))
 
-    def add(self, starts: Column, ends: Column, terms: Column) -> None:
-        """Add rows that do not overlap, with `terms` of shape (width, rows)."""
+    def add(self, starts: Column, ends: Column, terms: Column | Spans) -> None:
+        """Add rows that do not overlap. An array of `terms` has the shape (width, rows)."""
         if not len(starts):
             return
         opened = int(np.searchsorted(self._starts, ends[-1]))
         candidates = np.concatenate([self._open, np.arange(self._opened, opened)])
         self._open = candidates[self._ends[candidates] > starts[0]]
         self._opened = max(opened, self._opened)
+        spans = terms if callable(terms) else _spans_of(terms)
         for at in range(0, len(self._open), _WINDOWS_PER_STEP):
-            self._add_windows(self._open[at : at + _WINDOWS_PER_STEP], starts, ends, terms)
+            self._add_windows(self._open[at : at + _WINDOWS_PER_STEP], starts, ends, spans)
 
-    def _add_windows(self, windows: Column, starts: Column, ends: Column, terms: Column) -> None:
+    def _add_windows(self, windows: Column, starts: Column, ends: Column, spans: Spans) -> None:
         first = np.searchsorted(ends, self._starts[windows], "right")
         last = np.searchsorted(starts, self._ends[windows], "left") - 1
         touched = np.flatnonzero(first <= last)
@@ -106,15 +113,18 @@ class WindowSums:
         windows, first, last = windows[touched], first[touched], last[touched]
         durations = ends - starts
 
-        inner = first + 1, np.maximum(last, first + 1)
-        sums = _range_sums(terms, *inner)
-        counts = np.zeros((3, len(windows)))
-        counts[0], counts[1] = inner[1] - inner[0], _range_sums(durations[None], *inner)[0]
-        for edge, counted in ((first, True), (last, last > first)):
+        # Each row at a window's edge is a span of its own. The rows between are taken whole.
+        cuts, index = np.unique(np.concatenate([first, last, first + 1, last + 1]), return_inverse=True)
+        first_span, last_span = index.reshape(4, -1)[:2]
+        terms = spans(cuts)
+        running = np.cumsum(np.vstack([terms, np.diff(cuts), _spans_of(durations[None])(cuts)]), axis=1)
+        inner = running[:, np.maximum(last_span - 1, first_span)] - running[:, first_span]
+        sums, counts = inner[:-2], np.vstack([inner[-2:], np.zeros(len(windows))])
+        for edge, span, counted in ((first, first_span, True), (last, last_span, last > first)):
             inside = np.minimum(ends[edge], self._ends[windows]) - np.maximum(starts[edge], self._starts[windows])
             straddles = inside < durations[edge]
             share = np.divide(inside, durations[edge], out=np.ones(len(edge)), where=straddles) * counted
-            sums += terms[:, edge] * share
+            sums += terms[:, span] * share
             counts += share, inside * counted, inside * (straddles & counted)
 
         labels, at = np.unique(self._labels[windows], return_index=True)
@@ -122,14 +132,20 @@ class WindowSums:
         self._counts[:, labels] += np.add.reduceat(counts, at, axis=1)
 
 
-def _range_sums(terms: Column, firsts: Column, stops: Column) -> Column:
-    """The sums of `terms[:, first:stop]` for many ranges, in one pass over the terms."""
-    cuts, index = np.unique(np.concatenate([firsts, stops]), return_inverse=True)
-    prefix = np.zeros((len(terms), len(cuts)))
-    if len(cuts) > 1:
-        np.cumsum(np.add.reduceat(terms[:, : cuts[-1]], cuts[:-1], axis=1), axis=1, out=prefix[:, 1:])
-    sums: Column = prefix[:, index[len(firsts) :]] - prefix[:, index[: len(firsts)]]
-    return sums
+def _spans_of(terms: Column) -> Spans:
+    return lambda cuts: np.add.reduceat(terms[:, : cuts[-1]], cuts[:-1], axis=1)
+
+
+def report_spans(summable: Summable, raw: Buffer) -> Spans:
+    """The terms of one tile's bare stream reports.
+
+    A counter too wide to wrap twice gains the same in one step as in many, so only the reports at the cuts are decoded.
+    """
+    reads = [node.read for node in summable._reads if node.read]
+    if any(read.bit_field or min(8 * read.size, read.delta_bits) < _WIDE_BITS for read in reads):
+        return _spans_of(summable.terms(raw))
+    reports = as_records(raw, summable._report_size)
+    return lambda cuts: summable.terms(reports[cuts].reshape(-1).data)
 
 
 def divide(numerator: Column, denominator: Column) -> Column:

@@ -9,7 +9,7 @@ import numpy as np
 
 from l0metrics import checks
 from l0metrics.decode import MetricSet
-from l0metrics.decode.aggregate import Windows, WindowSums, tick_steps
+from l0metrics.decode.aggregate import Windows, WindowSums, report_spans, tick_steps
 from l0metrics.errors import DataError
 from l0metrics.handles.schedule import Schedule, check_row_count
 from l0metrics.table import Column
@@ -61,7 +61,7 @@ class SoftwareCounters(TileCalculation):
             begun, ended = self._schedule.begun_before(times_ns[-1]), self._schedule.ended_by(times_ns[-1])
             check_row_count(begun - self._next_row)
             sums = WindowSums(Windows.separate(*self._schedule.bounds(next_row, begun)), self._terms.width)
-            sums.add(times_ns[:-1], times_ns[1:], self._terms.terms(block))
+            sums.add(times_ns[:-1], times_ns[1:], report_spans(self._terms, block))
             totals = np.vstack([sums.sums, sums.covered_ns])
             totals[:, : unfinished.shape[1]] += unfinished
             finished.append(totals[:, : ended - next_row])

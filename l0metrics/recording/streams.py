@@ -16,6 +16,7 @@ from l0metrics.decode.aggregate import Terms, ValueTerms, tick_steps
 from l0metrics.decode.frames import as_records
 from l0metrics.gpu import DeviceInfo
 from l0metrics.metric import Aggregation, Metric, aggregation_of
+from l0metrics.progress import tracked
 from l0metrics.recording.format import Damage, StreamInfo, row_type, stored_data
 from l0metrics.recording.regions import ALWAYS, Intervals
 from l0metrics.table import Column, Table
@@ -68,17 +69,23 @@ class Stream(ABC):
             yield self._batch(pending)
 
     def chunks(self, during: Intervals) -> Iterator[Chunk]:
+        """Every reader passes here, so this is where long work shows its progress."""
+        query = "SELECT start_ns, end_ns, lost, data FROM chunks WHERE id = ?"
+        for chunk in tracked(self._chunk_ids(during), f"Reading device {self.device.index}"):
+            yield Chunk(*self.connection.execute(query, (chunk,)).fetchone())
+
+    def _chunk_ids(self, during: Intervals) -> list[int]:
         if not len(during.starts):
-            return
+            return []
         query = "SELECT id, start_ns, end_ns FROM chunks WHERE stream = ? AND end_ns >= ? ORDER BY end_ns, start_ns, id"
         cursor = self.connection.execute(query, (self.id, int(during.starts[0])))
+        wanted: list[int] = []
         while found := cursor.fetchmany(4096):
             ids, starts, ends = np.array(found, np.int64).T
-            for chunk in ids[during.overlap(np.minimum(starts, ends - 1), ends)].tolist():
-                query = "SELECT start_ns, end_ns, lost, data FROM chunks WHERE id = ?"
-                yield Chunk(*self.connection.execute(query, (chunk,)).fetchone())
+            wanted += ids[during.overlap(np.minimum(starts, ends - 1), ends)].tolist()
             if starts[-1] >= during.ends[-1]:
-                return
+                break
+        return wanted
 
     def values(self, batch: Batch, names: Sequence[str]) -> dict[str, Column]:
         """Each row's values, in their own types."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from l0metrics.checks import LONGEST_PERIOD_NS
-from l0metrics.decode.aggregate import Windows, WindowSums
+from l0metrics.decode.aggregate import Windows, WindowSums, report_spans
+from l0metrics.decode.summable import Summable
 from l0metrics.metric import aggregation_of
 from l0metrics.recording.regions import Intervals
 from l0metrics.recording.streams import StallStream, Stream
@@ -33,8 +34,12 @@ def totals_of(stream: Stream, windows: Windows, names: Sequence[str]) -> Totals:
     terms = stream.terms(names)
     sums, losses = WindowSums(windows, terms.width), WindowSums(windows, 2)
     for batch in stream.batches(during):
+        gaps = np.flatnonzero(batch.lost)
+        if isinstance(terms, Summable) and not len(gaps):
+            sums.add(batch.starts, batch.ends, report_spans(terms, batch.data))
+            continue
         values = terms.terms(batch.data)
-        if len(gaps := np.flatnonzero(batch.lost)):
+        if len(gaps):
             # Counters run on through a gap, so nothing is missing from its row, unless they can have wrapped twice.
             starts, ends = batch.starts[gaps], batch.ends[gaps]
             unknowable = (ends - starts > LONGEST_PERIOD_NS) & (stream.info.timer_bits <= 32)
