@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from l0metrics.backend import open
+    from l0metrics.capture.measure import measure
     from l0metrics.capture.profile import Profile, profile
     from l0metrics.capture.regions import region
     from l0metrics.doctor import diagnose
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "backend": ["open"],
+    "capture.measure": ["measure"],
     "capture.profile": ["Profile", "profile"],
     "capture.regions": ["region"],
     "doctor": ["diagnose"],
@@ -111,6 +113,7 @@ __all__ = [
     "diagnose",
     "export",
     "load",
+    "measure",
     "metrics",
     "open",
     "profile",

@@ -13,6 +13,7 @@ from typing import Any
 from l0metrics import text
 from l0metrics.errors import UsageError
 
+MOST_REPEATS = 10_000
 LONGEST_NS = 2**62
 SHORTEST_PERIOD_NS = 1_000
 USUAL_PERIOD_NS = 1_000_000

@@ -22,6 +22,13 @@ def check_output(path: Path, overwrite: bool) -> None:
         raise UsageError(f"Cannot write {path}: this user may not write to {path.parent}.")
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make the folder {path}: {error.strerror}.") from error
+
+
 @contextmanager
 def replacing(path: Path, overwrite: bool) -> Iterator[Path]:
     """A draft to write, which takes the file's place only once it is whole."""

@@ -11,7 +11,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from l0metrics.errors import UsageError
+from l0metrics.files import make_folder
+from l0metrics.gpu import DeviceInfo
 from l0metrics.handles.device import Device
 
 # Slurm's comes last: an mpiexec inside a Slurm job inherits it.
@@ -31,10 +32,7 @@ def own_file(output: str, rank: int | None) -> Path:
     """A file per host and rank in a folder. A file's name gets the rank, unless this is the only one."""
     path = Path(output).expanduser()
     if output.endswith(("/", os.sep)) or path.is_dir():
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"Cannot make the folder {path}: {error.strerror}.") from error
+        make_folder(path)
         return path / f"{platform.node()}{'' if rank is None else f'.rank{rank}'}.l0m"
     alone = rank is None or (rank == 0 and any(os.environ.get(name) == "1" for name in _SIZE_VARIABLES))
     return path if alone else path.with_suffix(f".rank{rank}{path.suffix}")
@@ -47,6 +45,7 @@ class Election:
         key = hashlib.sha256(os.fsencode(job.absolute())).hexdigest()[:16]
         self._stem = f"l0metrics-{os.getuid()}-{key}"
         self._files = ExitStack()
+        self._won: dict[str, bool] = {}
         self._guests: list[IO[bytes]] = []
         self._visits: list[IO[bytes]] = []
 
@@ -63,7 +62,19 @@ class Election:
             _lock(file, shared=False, wait=True)
             yield
 
-    def wins(self, tile: Device) -> bool:
+    def share_out(self, devices: list[Device]) -> tuple[list[Device], list[DeviceInfo]]:
+        """The devices or tiles that this rank samples, and the tiles that another one does."""
+        ours, theirs = [], []
+        for device in devices:
+            for tile in device._leaves:
+                if tile.info.uuid not in self._won:
+                    self._won[tile.info.uuid] = self._wins(tile)
+            won = [tile for tile in device._leaves if self._won[tile.info.uuid]]
+            ours += [device] if won == device._leaves else won
+            theirs += [tile.info for tile in device._leaves if tile not in won]
+        return ours, theirs
+
+    def _wins(self, tile: Device) -> bool:
         owner, guests = (
             self._files.enter_context(self._open(f"{tile.info.uuid}-{role}")) for role in ("owner", "guests")
         )

@@ -31,6 +31,11 @@ class Program:
         # MPI launchers hand descriptors down. The driver's would keep the counters busy for as long as a child lives.
         self._inherited = [number for number in _open_descriptors() if number > 2]
 
+    def run(self) -> int:
+        """Run it unrecorded, and give its exit status."""
+        with self.running():
+            return self.wait() or 0
+
     @contextmanager
     def running(self, environment: Mapping[str, str] | None = None) -> Iterator[None]:
         """Start it, and pass signals on until the block ends."""

@@ -11,10 +11,12 @@ from l0metrics.errors import Error, NotFoundError, UnsupportedError, UsageError
 from l0metrics.handles.device import Device
 from l0metrics.handles.group import MetricGroup
 from l0metrics.registry.builtin import FLOP_METRICS, PRESETS
-from l0metrics.registry.portable import formula, metrics, portable_names
+from l0metrics.registry.expression import names_in
+from l0metrics.registry.portable import FIRST_USER_ID, formula, metrics, portable_names
 
 What = str | MetricGroup | Iterable[str] | None
 
+_PASSES = "l0metrics.measure and `l0metrics record` take several passes."
 _USUAL_GROUP = "ComputeBasic"  # Wins a tie: it is what Intel's tools take, and the best tested.
 
 
@@ -28,6 +30,8 @@ class Selection:
     by_name: bool = False
     warning: str | None = None
     needs_sensors: bool = False
+    own_share: tuple[str, ...] = ()
+    """In a plan of several passes, the metrics that this one is for."""
 
 
 class Catalog:
@@ -70,6 +74,18 @@ class Catalog:
                 best[group.domain] = count, group
         return [group for _, group in best.values()]
 
+    def parts(self, name: str) -> list[str]:
+        """What to count for a metric: itself, or its inputs if no one group holds them all. Empty if it is lacking."""
+        if self.sensed(name) or self.holders(name):
+            return [name]
+        if name not in metrics or metrics[name].id < FIRST_USER_ID:
+            return []
+        spellings = {known.casefold(): known for names in self.hardware.values() for known in names}
+        inputs = [self.parts(spellings.get(part.casefold(), part)) for part in names_in(metrics[name].sources[0].tree)]
+        return (
+            [metrics[part].name if part in metrics else part for own in inputs for part in own] if all(inputs) else []
+        )
+
     def expand(self, spelled: Iterable[object]) -> tuple[list[str], list[str]]:
         """The metrics that these names and presets stand for here, and those of them that were named singly."""
         wanted, required = [], []
@@ -92,7 +108,7 @@ class Catalog:
     def _has(self, name: str, asked_as: str) -> bool:
         if self.sensed(name) or asked_as == "telemetry" or (name in metrics and not metrics[name].sources):
             return self.sensed(name)
-        return bool(self.holders(name))
+        return bool(self.parts(name))
 
     def _spelling(self, word: object) -> str:
         if isinstance(word, str) and (word in metrics or word.strip().casefold() in PRESETS):
@@ -141,10 +157,19 @@ def select(device: Device, what: What) -> Selection:
     groups = catalog.best([*counted, *[name for name in required if name in counted] * len(wanted)]) if counted else []
     served = [name for name in wanted if name not in counted or any(catalog.served(group, [name]) for group in groups)]
     if missing := [name for name in required if name not in served]:
+        homes = [
+            f"{name} is in {_home(catalog, name)}" for name in dict.fromkeys([*missing, *required]) if name in counted
+        ]
         raise UnsupportedError(
-            f"{device.name} counts one group at a time, and none holds all of these metrics. "
-            f"{' and '.join(group.name for group in groups)} has {', '.join(n for n in served if n in counted)}, but "
-            f"{'; '.join(f'{name} is in {catalog.holders(name)[0].name}' for name in missing)}."
+            f"{device.name} counts one group at a time, and none holds all of these metrics: {'; '.join(homes)}. "
+            + _PASSES
         )
+    warning = None
+    if set(FLOP_METRICS) & set(served) and "memory.bytes" in set(wanted) - set(served):
+        warning = f"{device.name} cannot count operations and bytes together, so this is half a roofline. {_PASSES}"
     needs_sensors = not groups or any(name not in counted for name in required)
-    return Selection(tuple(groups), tuple(served), set(required) == set(wanted), None, needs_sensors)
+    return Selection(tuple(groups), tuple(served), set(required) == set(wanted), warning, needs_sensors)
+
+
+def _home(catalog: Catalog, name: str) -> str:
+    return next((group.name for group in catalog.holders(name)), "several groups")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -101,6 +101,12 @@ def prepare_on(
     runtime, prepared = connect(backend, prepare)
     cleanup.enter_context(runtime)
     return prepared
+
+
+def pin_clocks(devices: Iterable[Device], mode: str | None, cleanup: ExitStack) -> None:
+    if mode is not None:
+        for device in devices:
+            cleanup.enter_context(device.clocks(mode))
 
 
 def _open_streamers(device: Device, request: Request, cleanup: ExitStack) -> list[Streamer]:

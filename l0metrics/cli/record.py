@@ -12,7 +12,7 @@ import click
 from rich.live import Live
 from rich.text import Text
 
-from l0metrics import text
+from l0metrics import checks, text
 from l0metrics.capture.program import Program
 from l0metrics.capture.recorder import Outcome, Recorder
 from l0metrics.cli import options, output
@@ -24,18 +24,26 @@ _STANDARD_ERROR = 2
 _MOST_REGIONS = 5  # What fits 24 lines beside the figures.
 
 delay = click.option("--delay", "delay_ns", type=options.duration, default="0s", help="Skip this much of the start.")
+repeat = click.option(
+    "--repeat", type=click.IntRange(1, checks.MOST_REPEATS), default=1, help="Measure this many times."
+)
+clocks = click.option("--clocks", metavar="MODE", help="Pin the clocks meanwhile: profiling, peak, ...")
 
 
 @click.command(context_settings=options.TAKES_PROGRAM)
 @options.capture
 @delay
+@repeat
+@clocks
 @options.output
 @options.overwrite
 @options.as_json
 @click.argument("program", nargs=-1, required=True)
 def stat(program: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Run PROGRAM and show on one screen what the GPU did meanwhile. The exit status is PROGRAM's."""
-    outcome = _recorder(**settings).run(Program(program, _STANDARD_ERROR if as_json else None))
+    outcome = _recorder(**settings, may_rerun=settings["repeat"] > 1).run(
+        Program(program, _STANDARD_ERROR if as_json else None)
+    )
     with _ending(outcome) as recording:
         if recording and as_json:
             output.print_json(Overview(recording).document(exit_status=outcome.status))
@@ -46,6 +54,8 @@ def stat(program: tuple[str, ...], as_json: bool, **settings: Any) -> None:
 @click.command(context_settings=options.TAKES_PROGRAM)
 @options.capture
 @delay
+@repeat
+@clocks
 @click.option("--duration", "duration_ns", type=options.duration, help="Stop recording after this long.")
 @click.option(
     "-o", "--output", "output_path", default="run.l0m", show_default=True, help="A file, or a folder for ranks."
@@ -54,6 +64,8 @@ def stat(program: tuple[str, ...], as_json: bool, **settings: Any) -> None:
 @click.argument("program", nargs=-1)
 def record(program: tuple[str, ...], **settings: Any) -> None:
     """Record the GPU while PROGRAM runs, or else until Ctrl-C. The exit status is PROGRAM's.
+
+    Metrics that no one group holds take several runs of PROGRAM. It says beforehand how many.
 
     Under mpiexec or srun, give a folder such as `-o out/`: each rank writes a file, and one rank samples each tile.
     """

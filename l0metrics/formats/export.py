@@ -13,7 +13,7 @@ from typing import IO
 
 from l0metrics import checks
 from l0metrics.errors import UsageError, warn
-from l0metrics.files import check_output, replacing
+from l0metrics.files import check_output, make_folder, replacing
 from l0metrics.formats.load import load
 from l0metrics.formats.rows import Rows, Selection
 from l0metrics.formats.tables import write_csv, write_json, write_parquet
@@ -114,10 +114,7 @@ def _protect(inputs: Sequence[Path], targets: Sequence[Path]) -> None:
 
 
 def _write_folder(targets: Sequence[Path], rows: Rows, runs: Sequence[Run], overwrite: bool) -> None:
-    try:
-        targets[0].parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot make the folder {targets[0].parent}: {error.strerror}.") from error
+    make_folder(targets[0].parent)
     for target in targets:
         check_output(target, overwrite)
     for target, (_, own) in zip(targets, groupby(runs, lambda run: run.connection), strict=True):

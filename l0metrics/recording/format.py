@@ -48,6 +48,8 @@ class RunInfo:
     simulated: bool = False
     host: str = ""
     rank: int | None = None
+    repeat: int = 0
+    """Runs of one process with the same number are passes over the same work."""
     command: tuple[str, ...] = ()
     wall_start_ns: int = 0
     headline: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from l0metrics.gpu import DeviceInfo
 from l0metrics.recording.details import sensor_table, stall_table
+from l0metrics.recording.passes import merge_warnings
 from l0metrics.recording.reader import File, Run, simulated
 from l0metrics.recording.summary import summarise
 from l0metrics.recording.timeline import Timeline
@@ -45,13 +46,14 @@ class Recording:
             found = [warning for run in runs for warning in run.warnings]
             if not all(run.complete for run in runs):
                 found.append("This recording was cut short, or is still being written.")
-            return list(dict.fromkeys(found))
+            return list(dict.fromkeys([*found, *merge_warnings(runs)]))
 
     def summary(self, metrics: str | Iterable[str] | None = None, *, by: str | Iterable[str] = ("region",)) -> Table:
         """A row per region: `region`, `calls`, `duration_ns`, `samples`, `lost`, `blur`, then the metrics.
 
         The row "(all)" is the whole run. `blur` is the share of a region's time that lies in reports which straddle
-        its edges. `by` may add "host", "rank", "device" and "tile". With "host" or "rank", a last column `outlier`
+        its edges. `by` may add "host", "rank", "device", "tile" and "repeat". Repeats give their mean,
+        and as `spread` the relative standard deviation of `duration_ns`. With "host" or "rank", a last column `outlier`
         says how a row stands out among those of its region.
         """
         with self._read() as runs:

@@ -32,8 +32,9 @@ class Intervals(NamedTuple):
     def union(self) -> Intervals:
         """The same time as sorted intervals that do not touch. It does not matter which end is whose."""
         starts, ends = np.sort(self.starts), np.sort(self.ends)
-        gaps = starts[1:] > ends[:-1]
-        return Intervals(np.r_[starts[:1], starts[1:][gaps]], np.r_[ends[:-1][gaps], ends[-1:]])
+        apart = np.ones(len(starts) + 1, bool)
+        apart[1:-1] = starts[1:] > ends[:-1]
+        return Intervals(starts[apart[:-1]], ends[apart[1:]])
 
     def clipped(self, start_ns: int, end_ns: int) -> Intervals:
         inside = (self.ends > start_ns) & (self.starts < end_ns)
@@ -78,10 +79,11 @@ def regions_from_edges(paths: Mapping[int, str], edges: Column, start_ns: int, e
     for region, path in paths.items():
         if len(starts := times_of(region)):
             left = times_of(-region)[: len(starts)]
-            ends = np.r_[left, np.full(len(starts) - len(left), end_ns)]
+            ends = np.concatenate([left, np.full(len(starts) - len(left), end_ns)])
             # A recorder may start late or stop early, and the program's regions go on all the same.
             if (inside := (ends >= start_ns) & (starts <= end_ns)).any():
-                calls[path] = Intervals(*np.clip([starts[inside], np.maximum(starts, ends)[inside]], start_ns, end_ns))
+                starts, ends = starts[inside], np.maximum(starts, ends)[inside]
+                calls[path] = Intervals(np.maximum(starts, start_ns), np.minimum(ends, end_ns))
     return nest(calls)
 
 

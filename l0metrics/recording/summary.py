@@ -25,7 +25,8 @@ from l0metrics.registry.expression import Expression, evaluate, names_in
 from l0metrics.table import Column, Table, concatenate
 from l0metrics.text import WHOLE_RUN
 
-KEYS = ("region", "host", "rank", "device", "tile")
+PLACE_KEYS = ("host", "rank", "device", "tile")
+KEYS = ("region", *PLACE_KEYS, "repeat")
 MOST_BLUR = 0.2
 _SENSOR_BLUR = "(sensor blur)"
 _SAMPLES_PER_CALL = 20  # A call that lasts this many periods has a blur of 0.05 or so.
@@ -72,8 +73,9 @@ def summarise(runs: Sequence[Run], names: columns.Names, by: str | Iterable[str]
         rows = {"region": np.array(paths, object), **labels, **_rows(members, paths, wanted)}
         tables.append(Table(rows)[rows["calls"] > 0])
     joined = concatenate(tables)
-    units = {"duration_ns": "ns", **{name: metric.unit for name, metric in metrics.items()}}
-    shown = {name: joined[name] for name in joined if name != _SENSOR_BLUR}
+    units = {"duration_ns": "ns", "spread": "percent", **{name: metric.unit for name, metric in metrics.items()}}
+    repeated = len({run.info.repeat for run in runs}) > 1 and "repeat" not in keys
+    shown = {name: joined[name] for name in joined if name != _SENSOR_BLUR and (repeated or name != "spread")}
     main = columns.main_streams(streams)
     sensed = [name for name in metrics if name not in folded and not any(columns.formulas(s, [name]) for s in main)]
     notes = {path: region.note for run in runs for path, region in run.regions().items() if region.note}
@@ -91,6 +93,7 @@ def _grouped(runs: Sequence[Run], keys: Sequence[str]) -> dict[tuple[Any, ...], 
         for _, stream in members:
             device, tile = (stream.device.index, stream.info.tile) if stream else (-1, -1)
             key = {"host": run.info.host, "rank": run.info.rank or 0, "device": device, "tile": tile}
+            key["repeat"] = run.info.repeat
             groups[tuple(key[name] for name in keys)].append((run, stream))
     return groups
 
@@ -121,7 +124,8 @@ def _rows(members: Sequence[_Member], paths: list[str], wanted: _Wanted) -> dict
         if stream:
             watched[stream].append(run)
     parts = [_measure(stream, runs, paths, wanted.direct) for stream, runs in watched.items()]
-    calls, duration_ns = _calls_and_durations(list(dict.fromkeys(run for run, _ in members)), paths)
+    runs = list(dict.fromkeys(run for run, _ in members))
+    calls, duration_ns = _calls_and_durations(runs, paths)
     # Reports, stall samples and sensor readings are different things to count.
     main = columns.main_streams(list(watched))
     nothing = Totals({}, *np.zeros((4, len(paths))))  # For a rank that got no counters.
@@ -134,8 +138,19 @@ def _rows(members: Sequence[_Member], paths: list[str], wanted: _Wanted) -> dict
         "lost": np.rint(np.sum([nothing.lost, *(part.totals.lost for part in parts)], axis=0)).astype(np.int64),
         "blur": _blur(counted),
         _SENSOR_BLUR: _blur([part.totals for part in parts if part.stream.info.kind == "sensors"] or counted),
+        "spread": _spread(runs, paths),
         **{name: evaluate(expression, values.__getitem__) for name, expression in wanted.expressions.items()},
     }
+
+
+def _spread(runs: list[Run], paths: list[str]) -> Column:
+    by_repeat = defaultdict(list)
+    for run in runs:
+        by_repeat[run.info.repeat].append(run)
+    if len(by_repeat) < 2:
+        return np.full(len(paths), np.nan)
+    durations = [_calls_and_durations(passes, paths)[1] for passes in by_repeat.values()]
+    return 100 * divide(np.std(durations, axis=0, ddof=1), np.mean(durations, axis=0))
 
 
 def _blur(totals: Sequence[Totals]) -> Column:
@@ -153,7 +168,7 @@ def _measure(stream: Stream, runs: list[Run], paths: list[str], metrics: Iterabl
 
     formulas = columns.formulas(stream, metrics)
     windows = as_windows([time_of(path) for path in paths])
-    place = runs[0].info.host, stream.device.index, stream.info.tile
+    place = runs[0].info.host, stream.device.pci_address or stream.device.index, stream.info.tile
     return _Part(stream, place, formulas, totals_of(stream, windows, columns.inputs(formulas.values())))
 
 

@@ -60,20 +60,24 @@ class Timeline:
         self._last = FOR_EVER if self.end_ns is None else checks.whole_number("end_ns", self.end_ns, self.start_ns or 0)
         self._step = self.every_ns if self.every_ns is None else checks.whole_number("every_ns", self.every_ns, 1)
         self.metrics = self._choose()
-        self._units = _LEADING | {name: metric.unit for name, metric in self.metrics.items()}
+        # Each pass, repeat or rank has a time of its own, so its rows must be told apart.
+        self._leading = _LEADING | ({"run": ""} if len(self.runs) > 1 else {})
+        self._units = self._leading | {name: metric.unit for name, metric in self.metrics.items()}
         self._simulated = simulated(self.runs)
         self._formulas = self._share_out()
         # A column that some stream lacks needs NaN, so it cannot keep an integer type.
         shared = [name for name in self.metrics if all(name in stream.metrics for stream in self._formulas)]
-        self._types = dict.fromkeys(_LEADING, "int64") | dict.fromkeys(self.metrics, "float64")
+        self._types = dict.fromkeys(self._leading, "int64") | dict.fromkeys(self.metrics, "float64")
         self._types |= {name: self.metrics[name].value_type for name in shared if self._step is None}
 
     def table(self) -> Table:
         table = concatenate(list(self.pieces()) or [self.empty()])
-        return table[np.argsort(table["time_ns"], kind="stable")] if len(self._formulas) > 1 else table
+        if len(self._formulas) <= 1:
+            return table
+        return table[np.lexsort([table[name] for name in ("time_ns", "run") if name in table])]
 
     def empty(self) -> Table:
-        return self._table(dict.fromkeys(_LEADING, 0), 0)
+        return self._table(dict.fromkeys(self._leading, 0), 0)
 
     def pieces(self) -> Iterator[Table]:
         """The rows of one stream after the other's, in tables of bounded size."""
@@ -83,7 +87,7 @@ class Timeline:
                 formulas = self._formulas[stream]
                 read = self._reports if self._step is None else self._intervals
                 for rows, hardware in read(run, stream, during, columns.inputs(formulas.values())):
-                    rows |= {"device": stream.device.index, "tile": stream.info.tile}
+                    rows |= {"device": stream.device.index, "tile": stream.info.tile, "run": self.runs.index(run)}
                     rows |= {name: _apply(expression, hardware) for name, expression in formulas.items()}
                     yield self._table(rows, len(rows["time_ns"]))
 

@@ -99,6 +99,10 @@ BUILT_IN = (
     _metric(
         45, "flop.xmx", "FLOP", "delta", "FP16 and BF16 operations of the matrix pipe", "flop.xmx_fp16 + flop.xmx_bf16"
     ),
+    *(
+        _rate(number, f"flop.rate.{precision}", "FLOP/s", f"Rate of flop.{precision}", f"flop.{precision}")
+        for number, precision in enumerate(("fp64", "fp32", "fp16", "xmx_fp16", "xmx_bf16"), 70)
+    ),
     _sensor(50, "clock.core", "MHz", "average", "Core clock", "AvgGpuCoreFrequencyMHz"),
     _sensor(51, "clock.memory", "MHz", "instant", "Memory clock"),
     _sensor(52, "power", "W", "average", "Power of the card, or else of the package or tile"),
@@ -117,7 +121,7 @@ FLOP_METRICS = ("flop.fp64", "flop.fp32", "flop.fp16", "flop.xmx_fp16", "flop.xm
 PRESETS = {
     "overview": (*_ENGINES, *_TRAFFIC, "memory.bandwidth", "l3.hit_rate", "clock.core", "power", "energy", "throttled"),
     "memory": (*_TRAFFIC, "memory.bandwidth", "l3.hit_rate", "l3.bytes", "slm.read_bytes", "slm.write_bytes"),
-    "roofline": (*FLOP_METRICS, "memory.bytes", "memory.bandwidth", "clock.core"),
+    "roofline": (*FLOP_METRICS, "memory.bytes", "memory.bandwidth", "xve.active", "xve.occupancy", "clock.core"),
     "stalls": STALL_REASONS,
     "telemetry": tuple(metric.name for metric in BUILT_IN if metric.sensor),
 }

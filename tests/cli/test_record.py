@@ -221,3 +221,19 @@ def test_a_recorders_failure_never_kills_a_rank(cli):
     assert cli("report", "out").exit_code == 0
     again = mpi(["0", "7"])
     assert (again.returncode, again.stderr.count("runs without a recording")) == (0, 2)
+
+
+def test_several_passes_are_announced_and_merged(shell):
+    done = shell(
+        "record", "--backend", "mock:pvc", "-m", "roofline", "--repeat", "2", "sh", "-c", "echo ran; sleep 0.1"
+    )
+    assert (done.returncode, done.stdout) == (0, "ran\n" * 5)
+    assert done.stderr.startswith("The program will run 5 times")
+    summary = l0.load("run.l0m").summary()
+    assert summary["flop.fp32"] / summary["memory.bytes"] == pytest.approx([4], rel=0.5)
+    assert "spread" in summary
+
+
+def test_a_failing_program_is_not_run_again(shell):
+    done = shell("record", "--repeat", "3", "sh", "-c", "echo ran; exit 4")
+    assert (done.returncode, done.stdout, "passes are missing" in done.stderr) == (4, "ran\n", True)

@@ -31,10 +31,10 @@ def unit_of(expression, units):
             return "percent of events"
         case "percent of events", "/", "events":
             return "percent"
-        case "bytes", "/", "ns":
-            return "bytes/ns"
-        case "bytes/ns", "*", 1e9:
-            return "bytes/s"
+        case ("bytes" | "FLOP") as amount, "/", "ns":
+            return f"{amount}/ns"
+        case ("bytes/ns" | "FLOP/ns") as rate, "*", 1e9:
+            return rate.replace("/ns", "/s")
     return None
 
 

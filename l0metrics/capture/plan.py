@@ -1,0 +1,50 @@
+"""Which groups each pass samples, when one pass cannot count all that a user asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from l0metrics import checks
+from l0metrics.capture.cover import fewest_passes
+from l0metrics.capture.selection import Catalog, Selection, What, select
+from l0metrics.handles.device import Device
+from l0metrics.handles.group import MetricGroup
+
+Pass = dict[Device, Selection]
+
+
+def plan(devices: Sequence[Device], what: What) -> list[Pass]:
+    """The fewest passes. A device that needs fewer than another starts over, which gives it repeats."""
+    own = {device: _passes(device, what) for device in devices}
+    count = max(map(len, own.values()))
+    return [{device: passes[at % len(passes)] for device, passes in own.items()} for at in range(count)]
+
+
+def describe(passes: Sequence[Pass]) -> list[str]:
+    """A line for each pass."""
+    lines = []
+    for number, chosen in enumerate(passes, 1):
+        groups = dict.fromkeys(group.name for selection in chosen.values() for group in selection.groups)
+        names = dict.fromkeys(name for selection in chosen.values() for name in selection.own_share)
+        lines.append(f"  pass {number}: {' + '.join(groups) or 'sensors'}{' for ' * bool(names)}{', '.join(names)}")
+    return lines
+
+
+def _passes(device: Device, what: What) -> list[Selection]:
+    catalog = Catalog(device)
+    if what is None or isinstance(what, MetricGroup) or catalog.group_named(what):
+        return [select(device, what)]
+    wanted, required = catalog.expand(checks.several(what))
+    parts = [part for name in wanted for part in catalog.parts(name)]
+    counted = [part for part in dict.fromkeys(parts) if not catalog.sensed(part)]
+    if not counted:
+        return [select(device, what)]
+    served = {group: frozenset(catalog.served(group, counted)) for group in catalog.hardware}
+    selections = []
+    for groups in fewest_passes(served, {group: group.domain for group in served}):
+        share = [part for part in counted if any(part in served[group] for group in groups)]
+        counted = [part for part in counted if part not in share]
+        needs_sensors = any(map(catalog.sensed, required))
+        by_name = set(required) == set(wanted)
+        selections.append(Selection(tuple(groups), tuple(wanted), by_name, None, needs_sensors, tuple(share)))
+    return selections
