@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from math import isnan
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
 if TYPE_CHECKING:
     from l0metrics.mock import MockGpu
+
+_BLOCK = "l0_counters"
 
 
 @pytest.fixture
@@ -28,3 +32,49 @@ def l0_mock(request: pytest.FixtureRequest) -> Iterator[MockGpu]:
     }
     if found := [f"{how}: {', '.join(names)}" for how, names in leaks.items() if names]:
         pytest.fail(f"The test leaked GPU resources ({'; '.join(found)}). Use `with`, or close them.", pytrace=False)
+
+
+class _Counters(dict[str, float]):
+    """A block's sound figures. Asking for any other fails the test, so that no assertion passes on a guess."""
+
+    def __init__(self) -> None:
+        self.doubts: dict[str, str] = {}
+
+    def __missing__(self, name: str) -> NoReturn:
+        __tracebackhide__ = True
+        absent = f"the counters are {', '.join(self)}" if self else "read it after the `with` block"
+        pytest.fail(f"Cannot measure {name}: {self.doubts.get(name, absent)}.")
+
+
+@pytest.fixture
+def l0_counters(request: pytest.FixtureRequest) -> Callable[..., AbstractContextManager[dict[str, float]]]:
+    """`with l0_counters("memory") as counters:` gives a block's `duration_ns` and metrics, by name, once it has ended.
+
+    The arguments are those of `l0metrics.profile`. A test that also takes `l0_mock` runs on that. Any other fails if
+    its numbers would be simulated, unless `backend=` or `L0METRICS_BACKEND` asks for the mock.
+    """
+    from l0metrics.analysis.diff import DURATION, doubt
+    from l0metrics.analysis.limits import mock_was_asked_for
+    from l0metrics.capture.profile import profile
+
+    @contextmanager
+    def counting(what: Any = None, *, backend: Any = None, **options: Any) -> Iterator[dict[str, float]]:
+        if backend is None and "l0_mock" in request.fixturenames:
+            backend = request.getfixturevalue("l0_mock")
+        counters = _Counters()
+        with profile(what, backend=backend, **options) as prof:
+            if prof.recording.simulated and not mock_was_asked_for(backend):
+                pytest.fail("There is no GPU to measure. To simulate one, set L0METRICS_BACKEND=mock.", pytrace=False)
+            with prof.region(_BLOCK):
+                yield counters
+        with prof.recording as recording:
+            summary = recording.summary()
+        row = [path.rpartition("/")[2] for path in summary["region"]].index(_BLOCK)
+        for name in (DURATION, *summary.columns[summary.columns.index("blur") + 1 :]):
+            value = float(summary[name][row])
+            if why := "it has no value in this block" if isnan(value) else doubt(summary, row, name):
+                counters.doubts[name] = why
+            else:
+                counters[name] = value
+
+    return counting
