@@ -56,10 +56,10 @@ def roofline(recording: Recording, peaks: Mapping[str, float] | None = None) -> 
     flop, moved = np.sum(list(amounts.values()), axis=0), _column(summary, "memory.bytes")
 
     compute = np.where(np.isnan(near["compute_share"]), near["compute_share_at_clock"], near["compute_share"])
-    memory = near["memory_share"]
+    compute, memory = np.where(flop == 0, 0, compute), near["memory_share"]
     # While one roof is unknown, the other is taken to be the nearest only from half of its peak on.
     under_memory = memory > np.nan_to_num(compute, nan=50)
-    under_compute = compute >= np.nan_to_num(memory, nan=50)
+    under_compute = (compute >= np.nan_to_num(memory, nan=50)) & (flop > 0)
     roofs = np.select([under_memory, under_compute], [MEMORY, near["precision"]], "unknown").astype(object)
     nearest = [limits.get(roof, Peak(np.nan, "a peak or the traffic is unknown")) for roof in roofs]
     formulas = [*_flop_formulas(recording, amounts), *_FORMULAS]

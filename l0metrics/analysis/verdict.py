@@ -72,10 +72,10 @@ _RULES = (
     _Rule("compute-bound", lambda f: f.compute >= _NEAR or f.active >= _NEAR, "active compute memory", _COMPUTE_LESS),
     _Rule("compute-bound", lambda f: isnan(f.active) and f.executing >= _NEAR, "reasons", _COMPUTE_LESS),
     _Rule("latency-bound", lambda f: isnan(f.active) and f.executing + f.loading < 50, "reasons", _FIND_WAITS),
-    _Rule(NO_VERDICT, lambda f: isnan(f.active + f.stall + f.bandwidth), "reasons missing", _RECORD),
+    _Rule(NO_VERDICT, lambda f: isnan(f.busy + f.active + f.occupancy + f.bandwidth), "reasons missing", _RECORD),
     _Rule(NO_VERDICT, lambda f: isnan(f.memory) and f.bandwidth > _HARMLESS_BANDWIDTH, "stall memory", _GIVE_PEAK),
     _Rule("low occupancy", lambda f: f.occupancy < 40 or f.stall < 25, "occupancy active memory", _ADD_THREADS),
-    _Rule("latency-bound", lambda f: f.stall >= 25, "stall occupancy memory reasons", _FIND_WAITS),
+    _Rule("latency-bound", lambda _: True, "stall occupancy memory reasons", _FIND_WAITS),
 )
 
 
@@ -115,7 +115,7 @@ class _Row(dict[str, Any]):
 
 
 def _figures(row: _Row, busy: float) -> _Figures:
-    while_busy = 100 / busy if busy > 0 else nan
+    while_busy = 100 / busy if busy > 0 else 1
     compute = np.fmax.reduce([row["compute_share"], row["compute_share_at_clock"], row["xmx.active"]])
     reasons = _reasons(row)
     return _Figures(
@@ -150,7 +150,8 @@ def _clauses(row: _Row, f: _Figures) -> dict[str, tuple[float, str]]:
     of_peak = "peak unknown" if isnan(f.memory) else f"{f.memory:.0f}% of {peak}"
     by_flop = row["compute_share_at_clock"] > 0 or row["compute_share"] > 0
     pipe = f"{row['precision']} ran at {f.compute:.0f}% of its peak at this clock"
-    missing = "engine activity" if isnan(f.active + f.stall) else "memory traffic"
+    needed = {"gpu.busy": f.busy, "xve.active": f.active, "xve.occupancy": f.occupancy, "memory.bandwidth": f.bandwidth}
+    missing = ", ".join(name for name, figure in needed.items() if isnan(figure))
     clock = f"{row['clock.core']:.0f} of {row['highest_mhz']:.0f} MHz"
     return {
         "blur": (f.blur, f"{f.blur:.0%} of its time lies in samples that it shares with its neighbours"),

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import shlex
+import textwrap
+from collections import defaultdict
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 from rich.columns import Columns
 from rich.console import Console
 from rich.progress_bar import ProgressBar
 from rich.table import Column
 from rich.table import Table as Layout
+from rich.text import Text
 
 from l0metrics import text
+from l0metrics.analysis.roofline import roofline
+from l0metrics.analysis.verdict import verdict
 from l0metrics.cli import output
 from l0metrics.formats.documents import document, rows_of
 from l0metrics.recording import columns
@@ -21,7 +29,7 @@ from l0metrics.recording.reader import Run
 from l0metrics.recording.recording import Recording
 from l0metrics.recording.regions import Intervals, Region
 from l0metrics.recording.summary import KEYS, summarise
-from l0metrics.registry.builtin import PRESETS, STALL_REASONS
+from l0metrics.registry.builtin import FLOP_METRICS, PRESETS, STALL_REASONS
 from l0metrics.table import Table
 
 _LABELS = {
@@ -41,15 +49,23 @@ _LABELS = {
 }
 _IMPLIED = ("memory.read_bytes", "memory.write_bytes", "memory.bandwidth")  # By the two rates.
 _REGION_FIGURES = ("gpu.busy", "xve.active", "xve.stall", "memory.bandwidth")
+_SPARE = ("xve.stall", "gpu.busy", "calls", "xve.active", "memory.bandwidth")
 _MOST_FIGURES = 10
 _ONE_COLUMN = 6  # More figures than this go side by side.
 _BAR_WIDTH = 12
+_SCREEN_LINES = 24
 
 
 class Overview:
     """What matters about a recording: its regions, and the main figures over the time in which the GPU had work."""
 
-    def __init__(self, recording: Recording, metrics: list[str] | None = None, by: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        metrics: list[str] | None = None,
+        by: tuple[str, ...] = (),
+        peaks: Mapping[str, float] | None = None,
+    ) -> None:
         self._recording = recording
         with recording._read() as runs:
             if not by and len({(run.info.host, run.info.rank) for run in runs if run.info.rank is not None}) > 1:
@@ -67,11 +83,20 @@ class Overview:
         self._figures = own if named else asked or (usual if telling else own[:_MOST_FIGURES])
         self._by = by
         self._only_stalls = all(stream.info.kind == "stalls" for stream in self._streams)
-        self._whole, *active = rows_of(recording._viewed(while_active).summary(self._figures))
+        self._imported = all(run.info.writer == "unitrace" for run in runs)
+        self._timeless = self._imported and self._only_stalls
+        active_time = recording._viewed(while_active)
+        self._whole, *active = rows_of(active_time.summary(self._figures))
         self._active = next((row for row in active if row["region"] == ACTIVE), None)
         self._units = {name: known[name].unit for name in self._figures}
+        self._verdicts = verdict(recording, peaks)
+        diluted = self._active and not self._imported  # An import holds nothing but kernels.
+        self._verdict = rows_of(verdict(active_time, peaks) if diluted else self._verdicts[:1])[-1]
+        self._roofline = roofline(recording, peaks) if known.keys() & set(FLOP_METRICS) else None
 
     def document(self, **more: object) -> dict[str, Any]:
+        if self._roofline is not None:
+            more["roofline"] = rows_of(self._roofline)
         return document(
             self.summary,
             devices=[asdict(device) for device in self._recording.devices],
@@ -80,25 +105,47 @@ class Overview:
             command=self._runs[0].info.command,
             complete=self._recording.complete,
             active=self._active,
+            verdicts=rows_of(self._verdicts) + [self._verdict] * (self._verdict["region"] == ACTIVE),
             warnings=self._recording.warnings,
             **more,
         )
 
     def show(self, screen: Console, most_regions: int | None = None) -> None:
+        """Everything or, with `most_regions`, as many of the longest regions as fit one screen."""
+        while most_regions is not None and most_regions > 1:
+            with screen.capture() as trial:
+                self._show(screen, most_regions)
+            if len(trial.get().splitlines()) <= _SCREEN_LINES:
+                break
+            most_regions -= 1
+        self._show(screen, most_regions)
+
+    def _show(self, screen: Console, most_regions: int | None) -> None:
         for warning in self._recording.warnings:
             screen.print(text.printable(warning), style="yellow")
         self._show_heading(screen)
-        screen.print()
+        if most_regions is None or len(self.summary) == 1:
+            screen.print()
         self._show_figures(screen)
         if len(self.summary) > 1:
             screen.print()
             self._show_regions(screen, most_regions)
+        if self._roofline is not None and most_regions is None:
+            self._show_roofline(screen, self._roofline)
         screen.print()
         lost = self._whole["lost"]
         losses = f"{lost:,} {'reads overflowed' if self._only_stalls else 'reports lost'}" if lost else "none lost"
-        screen.print(f"{self._whole['samples']:,} samples, {losses}. The counters cover every process on the GPU.")
+        scope = "" if self._imported else f", {losses}. The counters cover every process on the GPU"
+        screen.print(f"{self._whole['samples']:,} samples{scope}.")
         if self.summary.simulated:
             screen.print(f"({text.SIMULATED})", style="yellow")
+        if most_regions is None:
+            self._show_evidence(screen)
+        screen.print(
+            Text.assemble(
+                (f"Verdict: {self._verdict['verdict']}. ", "bold"), "{evidence} {advice}".format_map(self._verdict)
+            )
+        )
 
     def _show_heading(self, screen: Console) -> None:
         devices = self._recording.devices
@@ -108,9 +155,11 @@ class Overview:
         count = f"{len(devices)} x " if len(devices) > 1 and "," not in names else ""
         every = f" every {text.duration(period_ns)}" if period_ns else ""
         screen.print(text.printable(f"{count}{names}: {groups}{every}"), style="bold")
+        if self._timeless:
+            return
         wall_ns = self._whole["duration_ns"]
-        times = f"{text.duration(wall_ns)} wall"
-        if self._active:
+        times = f"{text.duration(wall_ns)} {'of GPU time' if self._imported else 'wall'}"
+        if self._active and not self._imported:
             times += f", GPU active for {text.duration(self._active['duration_ns'])}"
             times += f" ({self._active['duration_ns'] / max(wall_ns, 1):.0%})"
         command = text.printable(shlex.join(self._runs[0].info.command))
@@ -155,10 +204,19 @@ class Overview:
         table: Table = self.summary
         if any(name not in table for name in figures):
             table = self._recording.summary(figures, by=("region", *self._by))
-        table = table._only(["region", *self._by, "calls", "duration_ns", *figures, "outlier"])
+        times = () if self._timeless else ("calls", "duration_ns", "spread")
+        table = table._only(["region", *self._by, *times, *figures, "outlier"])
         if "outlier" in table and not any(table["outlier"]):
             table = table._only(table.columns[:-1])
-        table = _with_short_names(table if self._by else table[1:], max(screen.width // 2 - 4, 16))
+        if most is not None and not self._by:
+            cells = {name: table[name] for name in table} | {"verdict": self._verdicts["verdict"]}
+            table = Table(cells, table.units, simulated=table.simulated)._printed_with(table._remarks)
+        table = _with_short_names(table if self._by else table[1:], screen)
+        # A table that is too wide is turned on its side, which takes more lines than one screen has.
+        spare = [] if most is None or self._named else [name for name in _SPARE if name in table]
+        while spare and _width(table) > screen.width:
+            dropped = spare.pop(0)
+            table = table._only(name for name in table if name != dropped)
         if most is not None and len(table) > most:
             longest = (-table["duration_ns"]).argsort(kind="stable")[:most]
             output.print_table(screen, table[sorted(longest)], label_simulated=False)
@@ -166,17 +224,39 @@ class Overview:
         else:
             output.print_table(screen, table, label_simulated=False)
 
+    def _show_roofline(self, screen: Console, table: Table) -> None:
+        screen.print("\nRoofline", style="bold")
+        output.print_table(screen, _with_short_names(table, screen), label_simulated=False)
 
-def _with_short_names(table: Table, room: int) -> Table:
+    def _show_evidence(self, screen: Console) -> None:
+        """The regions under their verdicts, so that each advice stands once."""
+        kinds = defaultdict(list)
+        for row in rows_of(_with_short_names(self._verdicts[1:]._only(self._verdicts), screen)):
+            kinds[row["verdict"], row["advice"]].append(f"{text.printable(row['region'])}: {row['evidence']}")
+        screen.print()
+        for (kind, advice), regions in kinds.items():
+            screen.print(Text.assemble((f"{kind.capitalize()}. ", "bold"), advice))
+            for region in regions:
+                screen.print(textwrap.fill(region, screen.width, initial_indent="  ", subsequent_indent="    "))
+            screen.print()
+
+
+def _width(table: Table) -> int:
+    return sum(max(map(len, column)) + 2 for column in zip(*table._grid().cells, strict=True)) - 2
+
+
+def _with_short_names(table: Table, screen: Console) -> Table:
     """Kernels' names can fill pages. Their two ends say the most, once unitrace's launch sizes are gone."""
+    room = max(screen.width // 2 - 4, 16)
 
     def short(name: str) -> str:
         name = name if len(name) <= room else name.partition("[SIMD")[0]
         return name if len(name) <= room else f"{name[: room // 2 - 3]}...{name[-(room // 2) :]}"
 
-    cells = {name: table[name].copy() for name in table}
-    cells["region"][:] = [short(name) for name in table["region"]]
-    return Table(cells, table.units, simulated=table.simulated)._printed_with(table._remarks)
+    shortened = copy(table)
+    shortened._columns = {name: table[name] for name in table if name not in table._folded}
+    shortened._columns["region"] = np.array([short(name) for name in table["region"]], object)
+    return shortened
 
 
 def last_second(recording: Recording) -> str:
