@@ -27,6 +27,7 @@ intel: .venv/installed
 pti: .venv/pti/installed
 
 # Add the programs that tests open our exports with (1 GB or more). viztracer ships Perfetto, which needs Node.js.
+# playwright drives the Chromium that is on PATH.
 tools: .venv/tools-installed
 
 # Rewrite the generated modules of l0metrics/abi from native/include.
@@ -45,7 +46,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/tools-installed: Makefile | $(BIN)/python
-	$(BIN)/python -m pip install --quiet torch==2.13.0 duckdb perfetto protobuf viztracer==1.1.1
+	$(BIN)/python -m pip install --quiet torch==2.13.0 duckdb perfetto playwright protobuf viztracer==1.1.1
 	@touch $@
 
 .venv/pti/installed: | $(BIN)/python
