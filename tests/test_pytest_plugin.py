@@ -3,6 +3,11 @@
 import subprocess
 import sys
 
+import pytest
+
+import l0metrics as l0
+from l0metrics.host import inspect_host
+
 USERS_TESTS = """
 import gc
 import pytest
@@ -43,3 +48,27 @@ def test_only_the_tests_that_leak_fail(tmp_path):
 def test_loading_the_plugin_imports_nothing_heavy(tmp_path):
     code = "import sys, l0metrics.pytest_plugin; print({'numpy', 'cffi', 'l0metrics.mock'} & set(sys.modules))"
     assert python("-c", code, cwd=tmp_path).strip() == "set()"
+
+
+def test_counters_of_a_block(l0_counters, l0_mock):
+    with l0_counters("overview") as counters, l0.region("inner"):
+        l0_mock.run(200_000_000, active_percent=75, read_bytes=10**9)
+    assert counters["duration_ns"] == 200_000_000
+    assert counters["xve.active"] == pytest.approx(75, abs=1)
+    assert counters["memory.read_bytes"] == pytest.approx(10**9, rel=0.01)
+    with pytest.raises(pytest.fail.Exception, match="Cannot measure SbidStall"):
+        counters["SbidStall"]
+
+
+def test_blurred_counters_fail_the_test(l0_counters, l0_mock):
+    with l0_counters() as counters:
+        l0_mock.run(10_000)
+    with pytest.raises(pytest.fail.Exception, match="blurred"):
+        counters["xve.active"]
+
+
+@pytest.mark.skipif(bool(inspect_host().gpus), reason="needs a machine without an Intel GPU")
+@pytest.mark.filterwarnings("ignore:This machine has no Intel GPU")
+def test_a_silent_mock_is_refused(l0_counters):
+    with pytest.raises(pytest.fail.Exception, match="no GPU to measure"), l0_counters(backend="auto"):
+        pass

@@ -46,7 +46,7 @@ class _Estimate(NamedTuple):
     value: float = math.nan
     variance: float = math.nan
     """Of the value, which is a mean."""
-    count: int = 0
+    samples: int = 0
 
 
 @dataclass
@@ -83,7 +83,7 @@ def compare(old: Recording, new: Recording, metrics: columns.Names = None, also:
     units = {DURATION: "ns"} | {name: metric.unit for name, metric in chosen.items()}
     keys = [(path, name) for path in in_tree_order([*before.rows, *after.rows]) for name in units]
     pairs = {key: (before.estimate(*key), after.estimate(*key)) for key in keys}
-    tested = sum(min(a.count, b.count) > 1 for a, b in pairs.values())
+    tested = sum(min(a.samples, b.samples) > 1 for a, b in pairs.values())
     rows, remarks = [], []
     for (path, name), (a, b) in pairs.items():
         noise = _noise(a, b, _FALSE_ALARMS / max(tested, 1), _LEAST_POINTS * (units[name] == "percent"))
@@ -92,7 +92,7 @@ def compare(old: Recording, new: Recording, metrics: columns.Names = None, also:
             judgement = "only in old" if sides[0] is before else "only in new"
         else:
             judgement = _judgement(b.value - a.value, noise)
-        change, noise = _percent(b.value - a.value, a.value), _percent(noise, a.value)
+        change, noise = _percent(b.value - a.value, a.value), _percent(noise, a.value or math.nan)
         rows.append((path, name, units[name], a.value, b.value, change, noise, judgement))
         remarks.append(next(filter(None, (doubt(side.summary, side.rows[path], name) for side in sides)), ""))
     names = ("region", "metric", "unit", "old", "new", "change", "noise", "judgement")
@@ -198,7 +198,7 @@ def _noise(old: _Estimate, new: _Estimate, chance: float, least: float) -> float
     variance, floor = old.variance + new.variance, max(_LEAST_CHANGE * abs(old.value), least)
     if not variance > 0:
         return floor if variance == 0 else math.nan
-    freedom = 1 / sum((side.variance / variance) ** 2 / (side.count - 1) for side in (old, new))
+    freedom = 1 / sum((side.variance / variance) ** 2 / (side.samples - 1) for side in (old, new))
     return max(critical_t(round(freedom, 1), chance) * math.sqrt(variance), floor)
 
 

@@ -21,6 +21,7 @@ _TITLES = {
 }
 _NUMBER = re.compile(r"0x([0-9a-f]{1,16})|(0|[1-9][0-9]{0,19})(?:\.00?)?", re.IGNORECASE)
 _LIKE_A_NUMBER = re.compile(r"[-+]?[0-9][0-9a-fhx.,'_+\s]*|[0-9a-f]{4,}", re.IGNORECASE)
+_LIKE_A_ROW = re.compile(r'\b0x|[,;|\t] *"?\d+"?(?:[,;|\t]|$)|\d +\d+ *$', re.IGNORECASE)
 
 
 @dataclass(frozen=True, order=True)
@@ -46,7 +47,7 @@ def read_kernel_map(path: Path, address_bits: int = 64) -> list[Kernel]:
         if row:
             base, size = (_number(row[role], f"{where}: the {role}") for role in ("base", "size"))
             line_of.setdefault(Kernel(base % 2**address_bits, size, row["name"]), number)
-        elif header or line_of or re.search(r"\b0x", line, re.IGNORECASE):  # Anything else is a title.
+        elif header or line_of or _LIKE_A_ROW.search(line):  # Anything else is a title.
             raise DataError(
                 f"{where}: expected a name, a base and a size, as in gemm,0x8000,4096, not {line!r:.80}. "
                 "Other columns, or another order, need a header. Quote a name that ends in a number."

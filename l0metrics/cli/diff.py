@@ -50,7 +50,7 @@ def diff(
         results = check(limits, [before, after], backend, table)
     for warning in comparison.warnings:
         click.echo(f"Warning: {text.printable(warning)}", err=True)
-    notes = [_PER_CALL, *[_UNKNOWN] * all(map(math.isnan, table["noise"]))]
+    notes = [_PER_CALL, *[_UNKNOWN] * ("noise unknown" in table["judgement"].tolist())]
     if as_markdown:
         remarks = [f"- {literal(line)}" for line in (*gate.findings(results), *comparison.warnings)]
         click.echo("\n\n".join(filter(None, ["\n".join(remarks), markdown(_readable(table)), *notes])))
@@ -67,7 +67,7 @@ def _readable(table: Table) -> Table:
     cells: dict[str, Any] = {name: table[name] for name in table if name != "unit"}
     for side in ("old", "new"):
         cells[side] = list(map(text.quantity, table[side].tolist(), table["unit"]))
-    cells["change"] = ["-" if math.isnan(change) else f"{change:+.1f}%" for change in table["change"]]
+    cells["change"] = ["-" if math.isnan(change) else f"{change:+.1f}%" for change in table["change"].round(1) + 0]
     return Table(cells, table.units, simulated=table.simulated)._printed_with(table._remarks)
 
 

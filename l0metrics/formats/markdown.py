@@ -8,7 +8,7 @@ import sys
 from l0metrics import text
 from l0metrics.table import Table
 
-_HARMLESS = re.compile(r"(?:[^\W_]|[ ,%()+-]|(?<=\d)\.(?=\d))*")
+_HARMLESS = re.compile(r"(?:[^\W_]|[ ,%()/+-]|(?<=\d)\.(?=\d))*")
 
 
 def literal(words: str) -> str:
