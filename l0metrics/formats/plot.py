@@ -57,14 +57,13 @@ def plot(recording: Recording, metrics: str | Iterable[str] | None = None) -> An
 
 
 def _add_bands(figure: Any, chart: Chart, run: str) -> None:
-    """A lane for each depth of nesting."""
-    for path, (starts, ends) in chart.bands.items():
+    for path, name, lane, starts, ends in chart.bands:
         figure.add_bar(
             base=starts / _SECOND,
             x=(ends - starts) / _SECOND,
-            y=np.full(len(starts), -path.count("/")),
+            y=np.full(len(starts), -lane),
             name=_plain(", ".join(filter(None, (path, run)))),
-            text=_plain(path.rpartition("/")[2]),
+            text=_plain(name),
             textposition="inside",
             hoverinfo="name",
             hoverlabel_namelength=-1,

@@ -87,22 +87,12 @@ def _timeline(runs: Sequence[Run]) -> _Section:
 
 
 def _chart(chart: Chart) -> dict[str, Any]:
-    # A kernel's name may hold a slash, so only regions that exist count as parents.
-    parents = {path: [other for other in chart.bands if path.startswith(f"{other}/")] for path in chart.bands}
-    outer = {parent for found in parents.values() for parent in found}
     return {
         "label": chart.label,
         "duration_ns": chart.duration_ns,
         "panels": [panel._asdict() | {"lines": list(map(_line, panel.lines))} for panel in chart.panels],
         "bands": [
-            {
-                "path": path,
-                "depth": len(parents[path]),
-                "innermost": path not in outer,
-                "starts": starts.tolist(),
-                "ends": ends.tolist(),
-            }
-            for path, (starts, ends) in chart.bands.items()
+            band._asdict() | {"starts": band.starts.tolist(), "ends": band.ends.tolist()} for band in chart.bands
         ],
     }
 
@@ -123,7 +113,7 @@ def _roofline(recording: Recording, peaks: Mapping[str, float] | None, regions: 
     used = [name for name in PRECISIONS if any(row.get(f"flop.{name}") for row in rows)]
     roofs = {name: {"name": name, "value": peak.value, "source": peak.source} for name, peak in limits.items()}
     unknown = [name for name in (*used, MEMORY) if np.isnan(limits[name].value)]
-    details = ("flop.rate", "intensity", "memory.bandwidth", "roof", "share", "share_at_clock")
+    details = ("flop.rate", "intensity", "memory.bandwidth", "roof", "share", "share_at_clock", "blur")
     return {
         "points": [
             {
@@ -137,7 +127,9 @@ def _roofline(recording: Recording, peaks: Mapping[str, float] | None, regions: 
         ],
         "roofs": [roofs[name] for name in used if name not in unknown],
         "bandwidth": None if MEMORY in unknown else roofs[MEMORY],
-        "notes": [f"No roof for {name}: {limits[name].source}." for name in unknown],
+        "notes": [f"No roof for {name}: {limits[name].source}." for name in unknown]
+        + ["A region shares the reports at its edges, so one with little work shows some FLOP of its neighbours."]
+        * any(row["blur"] for row in rows),
         "formulas": rows[0]["formula"].split("; "),
     }
 

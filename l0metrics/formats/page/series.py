@@ -13,7 +13,7 @@ from l0metrics.metric import Aggregation, aggregation_of
 from l0metrics.recording import columns
 from l0metrics.recording.format import WHOLE_CARD
 from l0metrics.recording.reader import Run
-from l0metrics.recording.regions import Intervals
+from l0metrics.recording.regions import NEVER, Intervals
 from l0metrics.recording.timeline import Timeline
 from l0metrics.registry.builtin import FLOP_METRICS
 from l0metrics.registry.portable import metrics
@@ -22,12 +22,14 @@ from l0metrics.table import Column
 MOST_RUNS = 32
 MOST_REGIONS = 500
 _MOST_BANDS = 20_000
+_MOST_LANES = 8
 _MOST_BUCKETS_PER_LINE = 8192
 _MOST_OTHER_METRICS = 8
+_RATES = {name: name.replace("flop.", "flop.rate.") for name in FLOP_METRICS}
 _MAIN = (
     *("gpu.busy", "xve.active", "xve.stall", "xve.occupancy", "xmx.active", "throttled"),
     *("memory.read_bandwidth", "memory.write_bandwidth"),
-    *(name.replace("flop.", "flop.rate.") for name in FLOP_METRICS),
+    *_RATES.values(),
     *("clock.core", "power", "temperature", "memory.used"),
 )
 _LOST = "lost"
@@ -53,6 +55,17 @@ class Panel(NamedTuple):
     lines: list[Line]
 
 
+class Band(NamedTuple):
+    """When a region was open."""
+
+    path: str
+    name: str
+    """What the path adds to its parent's."""
+    lane: int
+    starts: Column
+    ends: Column
+
+
 @dataclass(frozen=True)
 class Chart:
     """One run. Times are since its start."""
@@ -60,7 +73,7 @@ class Chart:
     label: str
     duration_ns: int
     panels: list[Panel]
-    bands: dict[str, Intervals]
+    bands: list[Band]
 
 
 def charts(runs: Sequence[Run], names: columns.Names, most_buckets: int) -> list[Chart]:
@@ -72,7 +85,7 @@ def charts(runs: Sequence[Run], names: columns.Names, most_buckets: int) -> list
             _label(run, runs),
             run.end_ns - run.start_ns,
             _panels(run, _main_metrics(run) if named is None else named, most_buckets // len(shown)),
-            _bands(run, _MOST_BANDS // len(shown)),
+            _stacked(_open_times(run, _MOST_BANDS // len(shown))),
         )
         for run in shown
     ]
@@ -100,8 +113,9 @@ def _label(run: Run, runs: Sequence[Run]) -> str:
 def _main_metrics(run: Run) -> list[str]:
     timed = [stream for stream in run.streams if stream.info.kind != "stalls"]
     known = {name: m for name, m in columns.direct(timed).items() if aggregation_of(m) is not Aggregation.NONE}
-    if run.info.only_headline and (asked := [name for name in run.info.headline if name in known]):
-        return asked
+    if run.info.only_headline:
+        asked = dict.fromkeys(_RATES.get(name, name) for name in (*run.info.headline, "clock.core", "power"))
+        return [name for name in asked if name in known]
     main = [name for name in _MAIN if name in known]
     counters = [stream for stream in timed if stream.info.kind == "counters"]
     if not counters:
@@ -171,7 +185,7 @@ class _Buckets:
         return starts, ends, self._lows[used], self._highs[used]
 
 
-def _bands(run: Run, most: int) -> dict[str, Intervals]:
+def _open_times(run: Run, most: int) -> dict[str, Intervals]:
     """When the longest regions were open. Where there are too many calls, the shortest gaps are closed."""
     times = {path: region.time for path, region in run.regions().items()}
     longest = set(sorted(times, key=lambda path: -times[path].duration_ns)[:MOST_REGIONS])
@@ -182,4 +196,17 @@ def _bands(run: Run, most: int) -> dict[str, Intervals]:
     for path, (starts, ends) in times.items():
         apart = gaps[path] > ranked[-most - 1]
         bands[path] = Intervals(starts[np.r_[True, apart]] - run.start_ns, ends[np.r_[apart, True]] - run.start_ns)
+    return bands
+
+
+def _stacked(times: dict[str, Intervals]) -> list[Band]:
+    """Each region in the highest lane that is free for it. Parents come first, so they lie above their children."""
+    lanes = [NEVER] * _MOST_LANES
+    bands: list[Band] = []
+    for path, time in times.items():
+        lane = next((at for at, taken in enumerate(lanes) if not taken.overlap(*time).any()), _MOST_LANES - 1)
+        lanes[lane] = Intervals.joined([lanes[lane], time]).union()
+        # A kernel's name may hold a slash, so only a region that exists counts as a parent.
+        parent = path.rpartition("/")[0]
+        bands.append(Band(path, path.removeprefix(f"{parent}/") if parent in times else path, lane, *time))
     return bands

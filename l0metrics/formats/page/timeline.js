@@ -2,7 +2,7 @@
 
 const GUTTER = 80;
 const LANE = 20;
-const MOST_LANES = 6;
+const MOST_NAMES = 8;
 const PANEL_HEIGHT = 84;
 const SHORTEST_VIEW_NS = 1000;
 
@@ -99,7 +99,7 @@ class Timeline {
         return [[swatch(colour(index)), `${lineName(line)}: `, html("b", {}, [...extremes].join(" to "))]];
       }),
     );
-    return [quantity(time, "ns", 6), ...open.slice(-MOST_LANES), ...values];
+    return [quantity(time, "ns", 6), ...open.slice(-MOST_NAMES), ...values];
   }
 
   show(start, span) {
@@ -130,15 +130,14 @@ class Timeline {
 
   drawLanes() {
     const { bands } = this.chart;
-    const pen = this.pen(this.lanes, LANE * Math.min(Math.max(0, ...bands.map((band) => band.depth + 1)), MOST_LANES));
+    const pen = this.pen(this.lanes, LANE * Math.max(0, ...bands.map((band) => band.lane + 1)));
     bands.forEach((band, index) => {
-      const name = band.path.split("/").slice(band.depth).join("/");
       for (const [left, right] of this.visible(band)) {
         pen.fillStyle = `${colour(index)}44`;
-        pen.fillRect(left, band.depth * LANE, Math.max(right - left - 1, 1), LANE - 2);
-        const room = Math.floor((right - left - 6) / 6.2);
+        pen.fillRect(left, band.lane * LANE, Math.max(right - left - 1, 1), LANE - 2);
+        const room = Math.floor((right - left - 6) / 5.8);
         pen.fillStyle = "#1c2430";
-        if (room > 3) pen.fillText(shortened(name, room), left + 4, (band.depth + 0.5) * LANE - 1, right - left - 6);
+        if (room > 3) pen.fillText(shortened(band.name, room), left + 4, (band.lane + 0.45) * LANE, right - left - 6);
       }
     });
   }
@@ -154,8 +153,7 @@ class Timeline {
     pen.fillStyle = RULE;
     for (const value of [0, top / 2, top]) pen.fillRect(GUTTER, Math.round(y(value)), this.width, 1);
     this.chart.bands.forEach((band, index) => {
-      if (!band.innermost) return;
-      pen.fillStyle = `${colour(index)}10`;
+      pen.fillStyle = `${colour(index)}0c`;
       for (const [left, right] of this.visible(band)) pen.fillRect(left, y(top), right - left, y(0) - y(top));
     });
     lines.forEach((line, index) => {
