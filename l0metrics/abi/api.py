@@ -22,13 +22,15 @@ _ERRORS: dict[int, tuple[type[DriverError], str]] = {
     constants.ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET: (DeviceLostError, "The GPU needs a reset; see `dmesg`."),
     constants.ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS: (PermissionDeniedError, "The kernel denied it to this user."),
     constants.ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE: (BusyError, "Close whatever else uses these counters."),
-    constants.ZE_RESULT_ERROR_NOT_AVAILABLE: (BusyError, "Something else uses these counters."),
+    constants.ZE_RESULT_ERROR_NOT_AVAILABLE: (UnsupportedError, "The kernel or the GPU does not provide it."),
     constants.ZE_RESULT_ERROR_UNSUPPORTED_FEATURE: (UnsupportedError, "This driver or loader lacks the feature."),
     # The loader also gives this for a function that the driver left out of its tables.
     constants.ZE_RESULT_ERROR_UNINITIALIZED: (UnsupportedError, "The driver lacks it, or metrics are not enabled."),
     constants.ZE_RESULT_ERROR_UNSUPPORTED_VERSION: (UnsupportedError, "The driver and the loader do not match."),
     constants.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE: (UnsupportedError, "The driver lacks something it needs."),
 }
+# Only from these does NOT_AVAILABLE mean "in use". Elsewhere it stands for a missing file or symbol.
+_CLAIMS = ("StreamerOpen", "QueryPoolCreate", "TracerCreate", "TracerEnable")
 
 
 def result_name(result: int) -> str:
@@ -37,6 +39,8 @@ def result_name(result: int) -> str:
 
 def error_for(function: str, result: int) -> DriverError:
     kind, advice = _ERRORS.get(result, (DriverError, "`l0metrics doctor` may find the cause."))
+    if result == constants.ZE_RESULT_ERROR_NOT_AVAILABLE and any(claim in function for claim in _CLAIMS):
+        kind, advice = BusyError, "Something else uses these counters."
     return kind(f"{function} returned {result_name(result)}. {advice}".rstrip(), function, result_name(result))
 
 
@@ -72,7 +76,10 @@ def traced_call(name: str, function: CData, args: Sequence[object], name_result:
 class Api:
     """Checked calls into a library. `export` finds a function by name, or gives None."""
 
-    def __init__(self, export: Callable[[str], CData | None]) -> None:
+    update = "Update the package libze1; Intel's graphics repository has the newest."
+
+    def __init__(self, export: Callable[[str], CData | None], title: str = "The loader") -> None:
+        self.title = title
         self._export = export
         self._functions: dict[str, CData | None] = {}
         self._traced = trace_if_asked()
@@ -85,7 +92,7 @@ class Api:
 
     def require(self, name: str) -> CData:
         if (function := self.find(name)) is None:
-            raise UnsupportedError(f"This Level Zero loader or driver has no {name}.", name)
+            raise UnsupportedError(f"{self.title} has no {name}. {self.update}", name)
         return function
 
     def call(self, name: str, *args: object, allow: Container[int] = ()) -> int:

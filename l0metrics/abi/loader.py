@@ -7,6 +7,7 @@ from functools import cache
 
 from l0metrics.abi.api import Api, CData, ffi
 from l0metrics.errors import MissingLibraryError
+from l0metrics.host import loaded_file
 
 LOADER = "ze_loader.dll" if sys.platform == "win32" else "libze_loader.so.1"
 
@@ -37,4 +38,6 @@ def load_loader() -> Api:
         except ffi.error:
             return None
 
-    return Api(export)
+    # The file's name tells the version even when a failed start has made every call unsafe.
+    version = loaded_file(LOADER).rpartition(".so.")[2]
+    return Api(export, f"The loader (version {version})" if "." in version else "The loader")

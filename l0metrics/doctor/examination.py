@@ -22,6 +22,7 @@ from l0metrics.handles.runtime import Runtime
 from l0metrics.host import NOT_FOUND, Host, Obstacle, inspect_host, loaded_file, mdapi_fault
 from l0metrics.levelzero.runtime import LevelZeroRuntime, absent_driver_obstacle
 from l0metrics.levelzero.stream import STALL_UNIT_BUSY
+from l0metrics.levelzero.sysman import old_loader_obstacle
 
 if TYPE_CHECKING:
     from l0metrics.mock import MockGpu
@@ -201,7 +202,8 @@ class Examination:
         for device in self._driver_devices:
             with device._in_use():
                 names |= dict.fromkeys(name for sensors in device._sensors() for name in sensors.names)
-        return ", ".join(names) or "no. The driver's Sysman interface lists none; counters do not need them.", None
+        why_none = old_loader_obstacle(self.machine.level_zero()) or "The driver's Sysman interface lists none."
+        return ", ".join(names) or f"no. {why_none} Counters do not need them.", None
 
     def _clocks(self) -> Finding:
         domains = [d for device in self._driver_devices for d in device._clock_domains() if d.controllable]

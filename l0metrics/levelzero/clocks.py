@@ -23,7 +23,8 @@ class _SysmanClock(ClockControl):
 
     def read(self) -> ClockDomain:
         api, (handle, properties, domain, tile) = self._api, self._part
-        lowest, highest = known(properties.min), properties.max if properties.max > 0 else math.nan
+        # The driver gives zeros for limits that it cannot read, and then one available clock of 0 MHz.
+        lowest, highest = (known(properties.min), properties.max) if properties.max > 0 else (math.nan, math.nan)
         limits = new("zes_freq_range_t", min=-1, max=-1)
         state = new("zes_freq_state_t", actual=-1, efficient=-1)
         steps = []
@@ -32,7 +33,7 @@ class _SysmanClock(ClockControl):
         with if_available():
             api.call("zesFrequencyGetState", handle, state)
         with if_available():
-            steps = list(api.list("zesFrequencyGetAvailableClocks", "double", handle))
+            steps = [step for step in api.list("zesFrequencyGetAvailableClocks", "double", handle) if step > 0]
         aim = state.efficient if state.efficient > 0 else (lowest + highest) / 2
         steady = min(steps, key=lambda step: abs(step - aim), default=aim)
         return ClockDomain(

@@ -97,6 +97,8 @@ class LevelZeroDevice(Device):
         except DeviceLostError:
             raise
         except DriverError as refusal:
+            if refusal.result is None:  # The loader lacks a function, and the message says so.
+                raise
             raise self._why_no_groups().error(failed, refusal) from None
         self._machine.shared["enabled", root._address] = True
         if not handles:
@@ -134,7 +136,9 @@ def _set_active(api: Api, context: CData, device: CData, group_addresses: list[i
 
 def _describe(driver: Driver, handle: CData, index: int, tile_count: int) -> DeviceInfo:
     api = driver.api
-    version = new("ze_device_ip_version_ext_t")
+    # Slices times cores times engines would count the cores that are fused off too.
+    engines = new("ze_eu_count_ext_t")
+    version = new("ze_device_ip_version_ext_t", pNext=engines)
     properties = driver.properties(handle, pNext=version)
     uuid = bytes(properties.uuid.id)
     pci_address = ""
@@ -153,7 +157,7 @@ def _describe(driver: Driver, handle: CData, index: int, tile_count: int) -> Dev
         device_id=properties.deviceId,
         integrated=bool(properties.flags & constants.ZE_DEVICE_PROPERTY_FLAG_INTEGRATED),
         tile_count=max(tile_count, 1),
-        vector_engines=properties.numSlices * properties.numSubslicesPerSlice * properties.numEUsPerSubslice,
+        vector_engines=engines.numTotalEUs,
         clock_mhz=properties.coreClockRate,
         memory_bytes=sum(memory.totalSize for memory in memories),
         driver_version=driver.version(),

@@ -100,8 +100,10 @@ class Driver:
 class _OwnFunctions(Api):
     """Looked-up functions. They bypass the loader, so a wrong signature or a wrapper would crash them."""
 
+    update = "A later GPU driver may have it."
+
     def __init__(self, driver: Driver) -> None:
-        super().__init__(self._bind)
+        super().__init__(self._bind, "The driver")
         self._driver = driver
 
     def require(self, name: str) -> CData:

@@ -34,6 +34,8 @@ VALUE_TYPES = {
     constants.ZET_VALUE_TYPE_UINT16: "uint16",
 }
 _METRIC_TYPES = {**dict(enumerate(METRIC_TYPES)), constants.ZET_METRIC_TYPE_IP: "ip"}
+_QUERIED = constants.ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_EVENT_BASED
+_STREAMED = constants.ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_TIME_BASED
 _DROPPED = (constants.ZE_RESULT_WARNING_DROPPED_DATA,)
 
 
@@ -45,8 +47,7 @@ class LevelZeroMetricGroup(MetricGroup):
         self._api = device._driver.api
         self._handle = handle
         properties = self._api.get("zetMetricGroupGetProperties", "zet_metric_group_properties_t", handle)
-        queried = properties.samplingType == constants.ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_EVENT_BASED
-        sampling: Sampling = "event" if queried else "time"
+        sampling: Sampling = "event" if properties.samplingType & (_QUERIED | _STREAMED) == _QUERIED else "time"
         name, description = text_of(properties.name), text_of(properties.description)
         super().__init__(device, address_of(handle), name, description, sampling, properties.domain)
 
@@ -90,8 +91,7 @@ class LevelZeroMetricGroup(MetricGroup):
         self._export_before_calculating()
         equations: bytes | DriverError = self._machine.shared["equations", self._address]
         if isinstance(equations, DriverError):
-            message = f"Cannot export {self.name}, which needs loader 1.12 or later: {equations}"
-            raise UnsupportedError(message, equations.function, equations.result)
+            raise UnsupportedError(f"Cannot export {self.name}. {equations}", equations.function, equations.result)
         return equations
 
     def _export_before_calculating(self) -> None:

@@ -14,10 +14,6 @@ from l0metrics.levelzero.device import LevelZeroDevice
 from l0metrics.levelzero.driver import Driver, initialise
 from l0metrics.levelzero.stream import STALL_UNIT_BUSY
 
-_NO_DRIVER = Obstacle(
-    "The loader found no driver for this GPU.",
-    "Run `sudo apt install libze-intel-gpu1`, or update it. ZE_ENABLE_LOADER_DEBUG_TRACE=1 shows what was tried.",
-)
 _FAILED = "Level Zero sees no Intel GPU"
 
 
@@ -45,6 +41,8 @@ def _drivers(machine: Machine) -> list[Driver]:
         try:
             machine.shared["drivers"] = initialise(api)
         except DriverError as refusal:
+            if refusal.result is None:  # The loader lacks a function, and the message says so.
+                raise
             raise _why_no_gpu(machine, refusal).error(_FAILED, refusal) from None
     drivers: list[Driver] = machine.shared["drivers"]
     return drivers
@@ -74,4 +72,8 @@ def _why_no_gpu(machine: Machine, refusal: DriverError | None = None) -> Obstacl
         return host.permission_obstacle() or host.mdapi_obstacle() or fallback
     if mask := os.environ.get("ZE_AFFINITY_MASK"):
         return Obstacle(f"ZE_AFFINITY_MASK={mask} may hide every GPU.", "Unset it, or name a GPU that exists.")
-    return _NO_DRIVER
+    return Obstacle(
+        f"{machine.level_zero().title} found no driver for this GPU.",
+        "Run `sudo apt install libze-intel-gpu1`, or update it and libze1. "
+        "ZE_ENABLE_LOADER_DEBUG_TRACE=1 shows what was tried.",
+    )

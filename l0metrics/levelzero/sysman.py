@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from l0metrics.errors import DeviceLostError, DriverError
 from l0metrics.gpu import DeviceInfo
 from l0metrics.handles.machine import Machine
 from l0metrics.handles.sensors import Sensors
+from l0metrics.host import Obstacle
 
 _RANGE_REASONS = c.ZES_FREQ_THROTTLE_REASON_FLAG_SW_RANGE | c.ZES_FREQ_THROTTLE_REASON_FLAG_HW_RANGE
 
@@ -113,6 +115,12 @@ class Sysman:
         return [_SysmanSensors(tile, by_tile[tile]) for tile in card_first]
 
 
+def old_loader_obstacle(api: Api) -> Obstacle | None:
+    if api.find("zesDriverGetDeviceByUuidExp"):
+        return None
+    return Obstacle(f"{api.title} is too old for sensors and clocks, which need 1.16.", api.update)
+
+
 def _find_card(machine: Machine, uuid: str, core_handle: CData) -> CData | None:
     api = machine.level_zero()
     if "sysman drivers" not in machine.shared:
@@ -133,6 +141,8 @@ def _find_card(machine: Machine, uuid: str, core_handle: CData) -> CData | None:
 
 def _legacy_requested() -> bool:
     """Before Xe2 this variable fails zesInit, and core handles serve. SYCL sets it from C, unseen by os.environ."""
+    if sys.platform != "linux":
+        return False
     getenv = ctypes.CDLL(None).getenv
     getenv.restype = ctypes.c_char_p
     return getenv(b"ZES_ENABLE_SYSMAN") not in (None, b"", b"0")
@@ -227,7 +237,14 @@ def _memory(api: Api, parts: list[Part]) -> _Read:
     getters = [_getter(api, "zesMemoryGetState", "zes_mem_state_t", part) for part in parts]
     sizes = (part.properties.physicalSize or get().size for part, get in zip(parts, getters, strict=True))
     total = float(sum(sizes)) or math.nan
-    return lambda: (known(total - sum(get().free for get in getters)), total)
+
+    def read() -> Sequence[float]:
+        states = [get() for get in getters]
+        # Some memory is always in use. A kernel that says otherwise hides the use from users without CAP_PERFMON.
+        hidden = any(state.free == state.size for state in states)
+        return math.nan if hidden else known(total - sum(state.free for state in states)), total
+
+    return read
 
 
 def _engines(api: Api, parts: list[Part]) -> _Read:

@@ -93,6 +93,7 @@ typedef uint32_t ze_structure_type_t;
 #define ZE_STRUCTURE_TYPE_CONTEXT_DESC 0xd
 #define ZE_STRUCTURE_TYPE_EVENT_POOL_DESC 0x10
 #define ZE_STRUCTURE_TYPE_EVENT_DESC 0x11
+#define ZE_STRUCTURE_TYPE_EU_COUNT_EXT 0x10005
 #define ZE_STRUCTURE_TYPE_PCI_EXT_PROPERTIES 0x10008
 #define ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT 0x1000f
 #define ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 0x20006
@@ -226,6 +227,12 @@ typedef struct {
     const void *pNext;
     uint32_t ipVersion;
 } ze_device_ip_version_ext_t;
+
+typedef struct {
+    ze_structure_type_t stype;  // ZE_STRUCTURE_TYPE_EU_COUNT_EXT
+    const void *pNext;
+    uint32_t numTotalEUs;
+} ze_eu_count_ext_t;
 
 typedef struct {
     uint32_t domain;

@@ -34,6 +34,20 @@ def test_a_failure_names_the_function_and_the_result(name, kind):
     assert (caught.type, caught.value.function, caught.value.result) == (kind, "zeInit", name)
 
 
+@pytest.mark.parametrize(
+    ("function", "kind"),
+    [
+        ("zetMetricStreamerOpen", l0.BusyError),
+        ("zetMetricQueryPoolCreate", l0.BusyError),
+        ("zetMetricGroupGetProperties", l0.UnsupportedError),
+        ("zesFrequencySetRange", l0.UnsupportedError),
+    ],
+)
+def test_not_available_means_busy_only_where_the_counters_are_claimed(function, kind):
+    with pytest.raises(kind):
+        Api(lambda name: lambda: c.ZE_RESULT_ERROR_NOT_AVAILABLE).call(function)
+
+
 def test_a_result_from_a_newer_driver_is_shown_as_a_number():
     with pytest.raises(l0.DriverError, match="zeInit returned 0x7abcdef0"):
         library(zeInit=lambda flags: 0x7ABCDEF0).call("zeInit", 0)

@@ -54,7 +54,8 @@ def test_frequency_energy_and_memory_need_no_counters(rig, device):
         assert values["energy"] == pytest.approx(120 * seconds, rel=1e-3)  # The package has 100 W.
     assert (sensors.tile, tuple(values)) == (0, sensors.names)
     assert (values["clock.core"], values["memory.total"]) == (2850, 12 << 30)
-    assert 0 <= values["memory.used"] < 12 << 30
+    # The simulated kernel hides the use of memory, as real ones do from users without CAP_PERFMON.
+    assert math.isnan(values["memory.used"]) if rig.real else 0 < values["memory.used"] < 12 << 30
     assert {"clock.memory", "engine.busy"}.isdisjoint(values)
 
 

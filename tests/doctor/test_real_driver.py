@@ -132,6 +132,29 @@ def test_a_driver_that_crashes_or_hangs_is_a_finding(intel, tmp_path, body, endi
     assert checks["capture"]["blocked_by"] == "GPU driver"
 
 
+@pytest.fixture
+def old_loader(tmp_path):
+    """Builds a stand-in for Debian 12's loader, and gives the code that makes l0metrics open it."""
+
+    def build(source):
+        path = library(tmp_path / "libold_loader.so.1.8.0", source)
+        return f"""
+            import l0metrics as l0, l0metrics.abi.loader as loader, l0metrics.host as host
+            loader.LOADER, loader.loaded_file = {path!r}, lambda name: host.loaded_file("libold_loader")
+        """
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [("int unrelated;", "has no zeInit"), ("int zeInit(int flags) { return 0x78000001; }", "found no driver")],
+)
+def test_an_old_loader_that_cannot_start_is_named(intel, old_loader, source, words):
+    done = intel(old_loader(source) + "    l0.open('level-zero')")
+    assert re.search(rf"UnsupportedError: .*The loader \(version 1.8.0\) {words}.*libze1", done.stderr)
+
+
 def test_an_unknown_device_is_bad_input(intel):
     done = intel([*DOCTOR, "--device", "9"])
     assert done.returncode == 2

@@ -55,6 +55,8 @@ def zeDeviceGetProperties(state: State, handle: CData, properties: CData) -> Non
     }
     if version := chained(properties, "ze_device_ip_version_ext_t"):
         version.ipVersion = model.packed_ip_version
+    if engines := chained(properties, "ze_eu_count_ext_t"):
+        engines.numTotalEUs = model.engines * len(device.tiles)
 
 
 @c_function()

@@ -219,7 +219,8 @@ def zesMemoryGetProperties(state: State, handle: CData, properties: CData) -> No
 def zesMemoryGetState(state: State, handle: CData, output: CData) -> None:
     memory = _now(state, _Memory, handle, output)
     output.size = memory.card.model.memory_bytes
-    output.free = output.size - round(memory.tile.latest.readings.memory_used_bytes)
+    used = max(round(memory.tile.latest.readings.memory_used_bytes), 1)  # Only a kernel that hides the use says 0.
+    output.free = output.size - used
 
 
 @c_function()
