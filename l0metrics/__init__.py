@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from l0metrics.analysis.diff import diff
+    from l0metrics.analysis.roofline import roofline
+    from l0metrics.analysis.verdict import verdict
     from l0metrics.backend import open
     from l0metrics.capture.measure import measure
     from l0metrics.capture.profile import Profile, profile
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from l0metrics.formats.export import export
     from l0metrics.formats.kernels import with_kernels
     from l0metrics.formats.load import load
+    from l0metrics.formats.plot import plot
     from l0metrics.handles.calculation import Calculation
     from l0metrics.handles.clocks import Clocks
     from l0metrics.handles.commands import CommandList
@@ -48,6 +52,9 @@ if TYPE_CHECKING:
     from l0metrics.table import Table
 
 _MODULES = {
+    "analysis.diff": ["diff"],
+    "analysis.roofline": ["roofline"],
+    "analysis.verdict": ["verdict"],
     "backend": ["open"],
     "capture.measure": ["measure"],
     "capture.profile": ["Profile", "profile"],
@@ -67,6 +74,7 @@ _MODULES = {
     "formats.export": ["export"],
     "formats.kernels": ["with_kernels"],
     "formats.load": ["load"],
+    "formats.plot": ["plot"],
     "handles.calculation": ["Calculation"],
     "handles.clocks": ["Clocks"],
     "handles.commands": ["CommandList"],
@@ -111,13 +119,17 @@ __all__ = [
     "Tracer",
     "UnsupportedError",
     "diagnose",
+    "diff",
     "export",
     "load",
     "measure",
     "metrics",
     "open",
+    "plot",
     "profile",
     "region",
+    "roofline",
+    "verdict",
     "with_kernels",
 ]
 

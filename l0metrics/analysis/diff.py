@@ -18,7 +18,7 @@ from l0metrics.recording import columns
 from l0metrics.recording.reader import Run, simulated
 from l0metrics.recording.recording import Recording
 from l0metrics.recording.regions import Intervals, Region, in_tree_order
-from l0metrics.recording.summary import MOST_BLUR, summarise
+from l0metrics.recording.summary import CALL, MOST_BLUR, TOO_SHORT_FOR_SENSORS, summarise
 from l0metrics.registry.builtin import FLOP_METRICS, PRESETS, STALL_REASONS
 from l0metrics.table import Column, Table, from_rows
 from l0metrics.text import WHOLE_RUN
@@ -34,7 +34,6 @@ _MAIN = (
     _CLOCK,
     *STALL_REASONS,
 )
-_MEASURED_CALL = "(call)"  # The region in which `measure` calls its function.
 _FALSE_ALARMS = 0.01  # For the whole table: its rows share this chance.
 _LEAST_CHANGE = 0.01
 _LEAST_POINTS = 0.5  # Of a percentage, whose relative change means little near 0.
@@ -110,8 +109,8 @@ def doubt(summary: Table, row: int, metric: str) -> str:
     if metric in STALL_REASONS and summary["lost"][row]:
         return "stall samples were dropped: use a longer period"
     sensed = metric in PRESETS["telemetry"]
-    if sensed and summary._remarks is not None and "too short for the sensors" in summary._remarks[row]:
-        return "too short for the sensors: mark a longer stretch"
+    if sensed and summary._remarks is not None and TOO_SHORT_FOR_SENSORS in summary._remarks[row]:
+        return f"{TOO_SHORT_FOR_SENSORS}: mark a longer stretch"
     return ""
 
 
@@ -163,8 +162,8 @@ class _Side:
 
     def _per_call(self, summary: Table, paths: Sequence[str]) -> dict[str, Column]:
         calls = summary["calls"].astype(float)
-        if _MEASURED_CALL in self.rows:  # A faster function is called more often, in a run of the same length.
-            calls[summary["region"] == WHOLE_RUN] = self.summary["calls"][self.rows[_MEASURED_CALL]]
+        if CALL in self.rows:  # A faster function is called more often, in a run of the same length.
+            calls[summary["region"] == WHOLE_RUN] = self.summary["calls"][self.rows[CALL]]
         # Ranks' calls and counts add up, but their durations are a mean.
         values = {DURATION: summary[DURATION] * np.array([self._processes[path] for path in paths]) / calls}
         for name, metric in self._metrics.items():

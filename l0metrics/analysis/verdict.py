@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import isnan, nan
@@ -14,11 +15,13 @@ from l0metrics import text
 from l0metrics.analysis.peaks import MEMORY, peaks_of
 from l0metrics.analysis.roofline import INPUTS, NOTE_WIDTH, shares, summary_of
 from l0metrics.recording.recording import Recording
-from l0metrics.recording.summary import MOST_BLUR
+from l0metrics.recording.regions import lineages
+from l0metrics.recording.summary import CALL, MOST_BLUR
 from l0metrics.registry.builtin import PRESETS, STALL_REASONS
 from l0metrics.table import Table, from_rows
 
 NO_VERDICT = "not enough data"
+MIXED = "Its parts differ."
 _NEAR = 60  # Real kernels seldom pass 80% of a specified peak.
 _HARMLESS_BANDWIDTH = 10e9  # Far from the peak of even one channel of DDR4.
 
@@ -53,14 +56,22 @@ class _Rule(NamedTuple):
     advice: str
 
 
+class _Judged(NamedTuple):
+    region: str
+    verdict: str
+    evidence: str
+    advice: str
+
+
 _BLURRED = "Sample more often (--period), or mark a longer stretch."
 _FEED = "Queue more or larger kernels, and look for host work, copies and waits between them."
 _COOL = "Check the power limit and the cooling (`l0metrics top`), and fix the clock to compare runs."
 _MOVE_LESS = "Move fewer bytes: fuse kernels, use smaller types, reuse data in cache or SLM."
 _COMPUTE_LESS = "Do fewer operations, or cheaper ones: lower precision, or XMX where the GPU has it."
-_GIVE_PEAK = "Give the memory's peak in bytes/s, as in peaks={'memory': 456e9}, to tell bandwidth from latency."
+_GIVE_PEAK = "Give the memory's peak in bytes/s (--peak memory=456e9, or peaks=) to tell bandwidth from latency."
 _ADD_THREADS = "Launch more work-items, or use fewer registers and less SLM in each work-group."
 _FIND_WAITS = "Find the waits (-m stalls), then load earlier, coalesce accesses or drop barriers."
+_SEE_WAITS = "See the waits (report --top 10), then load earlier, coalesce accesses or drop barriers."
 _RECORD = "Record with -m overview (the group ComputeBasic)."
 
 # The first that holds decides. No comparison with an unknown figure holds.
@@ -70,7 +81,7 @@ _RULES = (
     _Rule("throttled", lambda f: f.throttled >= 50 and f.clock < 90, "throttled", _COOL),
     _Rule("memory-bound", lambda f: f.memory >= _NEAR and not f.compute > f.memory, "memory stall", _MOVE_LESS),
     _Rule("compute-bound", lambda f: f.compute >= _NEAR or f.active >= _NEAR, "active compute memory", _COMPUTE_LESS),
-    _Rule("compute-bound", lambda f: isnan(f.active) and f.executing >= _NEAR, "reasons", _COMPUTE_LESS),
+    _Rule("compute-bound", lambda f: isnan(f.active) and f.executing >= _NEAR, "executing reasons", _COMPUTE_LESS),
     _Rule("latency-bound", lambda f: isnan(f.active) and f.executing + f.loading < 50, "reasons", _FIND_WAITS),
     _Rule(NO_VERDICT, lambda f: isnan(f.busy + f.active + f.occupancy + f.bandwidth), "reasons missing", _RECORD),
     _Rule(NO_VERDICT, lambda f: isnan(f.memory) and f.bandwidth > _HARMLESS_BANDWIDTH, "stall memory", _GIVE_PEAK),
@@ -101,12 +112,39 @@ def verdict(recording: Recording, peaks: Mapping[str, float] | None = None) -> T
         stand_in = 100 if only_kernels else row["xve.active"] + row["xve.stall"]
         figures = _figures(row, stand_in if isnan(row["gpu.busy"]) else row["gpu.busy"])
         rule = next(rule for rule in _RULES if rule.holds(figures))
-        rows.append(
-            (row["region"], rule.verdict, _sentence(_clauses(row, figures), rule.evidence.split()), rule.advice)
-        )
-    table = from_rows(("region", "verdict", "evidence", "advice"), rows, simulated=summary.simulated)
+        evidence = _sentence(_clauses(row, figures), rule.evidence.split())
+        advice = _SEE_WAITS if rule.advice is _FIND_WAITS and _reasons(row) else rule.advice
+        rows.append(_Judged(row["region"], rule.verdict, evidence, advice))
+    rows = _by_their_parts(rows, dict(zip(summary["region"], summary["duration_ns"].tolist(), strict=True)))
+    table = from_rows(_Judged._fields, rows, simulated=summary.simulated)
     remarks = [textwrap.fill(" ".join(row[2:]), NOTE_WIDTH - 2, subsequent_indent="    ") for row in rows]
     return table._printed_with(remarks, ("evidence", "advice"))
+
+
+def _by_their_parts(rows: list[_Judged], durations: Mapping[str, float]) -> list[_Judged]:
+    """The mean of a memory-bound and a compute-bound part looks latency-bound, so unlike parts decide by their time."""
+    lines = lineages(row.region for row in rows)
+    lines |= dict.fromkeys((text.WHOLE_RUN, CALL), lines[text.WHOLE_RUN][:1])  # These hold all the others.
+    wholes = {ancestor for line in lines.values() for ancestor in line[:-1]}
+    parts: dict[int, list[_Judged]] = defaultdict(list)
+    for row in rows:
+        if lines[row.region][-1] not in wholes and row.verdict != NO_VERDICT:
+            for whole in lines[row.region][:-1]:
+                parts[whole].append(row)
+
+    def judged(row: _Judged) -> _Judged:
+        times: dict[str, float] = defaultdict(float)
+        for part in (own := parts[lines[row.region][-1]]):
+            times[part.verdict] += durations[part.region]
+        kinds = sorted(times, key=times.__getitem__, reverse=True)
+        if len(kinds) < 2 or kinds[0] == row.verdict or not 0 < durations[row.region] <= 2 * sum(times.values()):
+            return row
+        main = max((part for part in own if part.verdict == kinds[0]), key=lambda p: durations[p.region])
+        listed = ", ".join(f"{times[kind] / sum(times.values()):.0%} {kind}" for kind in kinds)
+        evidence = f"{MIXED} By time: {listed}. Start with {text.printable(main.region[:40])}."
+        return _Judged(row.region, main.verdict, evidence, main.advice)
+
+    return [judged(row) for row in rows]
 
 
 class _Row(dict[str, Any]):
@@ -143,7 +181,7 @@ def _reasons(row: _Row) -> dict[str, float]:
 def _clauses(row: _Row, f: _Figures) -> dict[str, tuple[float, str]]:
     """Each piece of evidence, after the figure without which it is left out."""
     reasons = _reasons(row)
-    commonest = max(reasons, key=reasons.__getitem__, default="")
+    commonest = max((name for name in reasons if name != "Active"), key=reasons.__getitem__, default="")
     share = reasons.get(commonest, nan)
     worker = "the engines had threads" if isnan(row["gpu.busy"]) else "the GPU had work"
     peak = text.quantity(row["memory_peak"], "bytes/s")
@@ -162,7 +200,11 @@ def _clauses(row: _Row, f: _Figures) -> dict[str, tuple[float, str]]:
         "occupancy": (f.occupancy, f"{f.occupancy:.0f}% of the thread slots were in use"),
         "compute": (f.compute or nan, pipe if by_flop else f"XMX was active for {f.compute:.0f}%"),
         "memory": (f.bandwidth, f"memory moved {text.quantity(f.bandwidth, 'bytes/s')} while busy ({of_peak})"),
-        "reasons": (share, f"{commonest} has {share:.0f}% of the stall samples"),
+        "reasons": (share, f"the commonest stall is {commonest}, with {share:.0f}% of the samples"),
+        "executing": (
+            f.executing,
+            f"in {f.executing:.0f}% of the stall samples, engines executed or waited for a pipe",
+        ),
         "missing": (0, f"there are no samples of {missing}"),
     }
 

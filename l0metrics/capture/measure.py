@@ -17,11 +17,11 @@ from l0metrics.errors import RecordedWarning, UsageError, warn
 from l0metrics.handles import torch_xpu
 from l0metrics.recording.format import RunInfo
 from l0metrics.recording.recording import Recording
+from l0metrics.recording.summary import CALL
 
 if TYPE_CHECKING:
     from l0metrics.mock import MockGpu
 
-CALL = "(call)"
 _FEWEST_PERIODS = 20  # A shorter call has too much of its time in the reports at its edges,
 _WANTED_PERIODS = 100  # so it is repeated for this long.
 _MOST_CALLS = 100_000

@@ -9,6 +9,7 @@ import click
 
 from l0metrics import __version__
 from l0metrics.cli.clocks import clocks
+from l0metrics.cli.diff import diff
 from l0metrics.cli.doctor import doctor
 from l0metrics.cli.export import export
 from l0metrics.cli.listing import list_command
@@ -38,7 +39,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[doctor, list_command, stat, record, top, report, export, snapshot_command, clocks],
+    commands=[doctor, list_command, stat, record, top, report, diff, export, snapshot_command, clocks],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="l0metrics")

@@ -17,8 +17,10 @@ _LEAST_PERCENT = 5
 _NAME_WIDTH = 20
 
 
-def show(console: Console, table: HotSpots) -> None:
+def show(console: Console, table: HotSpots, warnings: list[str]) -> None:
     """Each region's instructions with their main reasons, and what those mean."""
+    for warning in warnings:
+        console.print(text.printable(warning), style="yellow")
     appearing: set[str] = set()
     for region, group in groupby(rows_of(table), itemgetter("region")):
         header = ["#", "address", *["kernel+offset"] * ("kernel" in table), "samples", "share", "main reasons"]
@@ -41,6 +43,8 @@ def show(console: Console, table: HotSpots) -> None:
         console.print(f"{reason:<16} {EXPLANATIONS[reason]}")
     for note in table.notes:
         console.print(text.printable(note))
+    if table.simulated:
+        console.print(f"({text.SIMULATED})", style="yellow")
 
 
 def _place(row: dict[str, Any]) -> str:

@@ -20,7 +20,7 @@ from rich.text import Text
 
 from l0metrics import text
 from l0metrics.analysis.roofline import roofline
-from l0metrics.analysis.verdict import verdict
+from l0metrics.analysis.verdict import MIXED, verdict
 from l0metrics.cli import output
 from l0metrics.formats.documents import document, rows_of
 from l0metrics.recording import columns
@@ -28,7 +28,7 @@ from l0metrics.recording.activity import ACTIVE, while_active
 from l0metrics.recording.reader import Run
 from l0metrics.recording.recording import Recording
 from l0metrics.recording.regions import Intervals, Region
-from l0metrics.recording.summary import KEYS, summarise
+from l0metrics.recording.summary import PLACE_KEYS, summarise
 from l0metrics.registry.builtin import FLOP_METRICS, PRESETS, STALL_REASONS
 from l0metrics.table import Table
 
@@ -69,7 +69,7 @@ class Overview:
         self._recording = recording
         with recording._read() as runs:
             if not by and len({(run.info.host, run.info.rank) for run in runs if run.info.rank is not None}) > 1:
-                by = KEYS[1:]
+                by = PLACE_KEYS
             self.summary = recording.summary(metrics, by=("region", *by))
             self._runs = runs
             streams = [stream for run in runs for stream in run.streams]
@@ -91,7 +91,8 @@ class Overview:
         self._units = {name: known[name].unit for name in self._figures}
         self._verdicts = verdict(recording, peaks)
         diluted = self._active and not self._imported  # An import holds nothing but kernels.
-        self._verdict = rows_of(verdict(active_time, peaks) if diluted else self._verdicts[:1])[-1]
+        by_parts = self._verdicts["evidence"][0].startswith(MIXED)
+        self._verdict = rows_of(verdict(active_time, peaks) if diluted and not by_parts else self._verdicts[:1])[-1]
         self._roofline = roofline(recording, peaks) if known.keys() & set(FLOP_METRICS) else None
 
     def document(self, **more: object) -> dict[str, Any]:

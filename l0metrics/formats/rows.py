@@ -35,6 +35,7 @@ class Rows:
     def __init__(self, runs: Sequence[Run], selection: Selection) -> None:
         self._selection = selection
         self._ranked = any(run.info.rank is not None for run in runs)
+        self._numbers = {run: number for number, run in enumerate(runs)}
         self._times = time_in(runs, selection.region)
         streams = [stream for run in runs for stream in run.streams]
         self.descriptions = {name: metric.description for name, metric in columns.available(streams).items()}
@@ -59,7 +60,8 @@ class Rows:
             return
         for run in runs:
             for piece in self._own_pieces(_with_one_region(run, self._times[run])):
-                cells = {"host": run.info.host, "rank": run.info.rank or 0} | {name: piece[name] for name in piece}
+                origin = {"host": run.info.host, "rank": run.info.rank or 0, "run": self._numbers[run]}
+                cells = origin | {name: piece[name] for name in piece}
                 absent = 0 if self._by_address else np.nan  # A GPU that lacks a stall reason has no sample of it.
                 filled = {
                     name: np.full(len(piece), cells.get(name, absent), self.empty[name].dtype) for name in self.empty

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from html import escape
 
 from l0metrics.gpu import DeviceInfo
 from l0metrics.recording.details import sensor_table, stall_table
@@ -105,6 +106,9 @@ class Recording:
 
     def __repr__(self) -> str:
         return f"<Recording {', '.join(str(file.path) for file in self._files)}>"
+
+    def _repr_html_(self) -> str:
+        return "".join(f"<p>{escape(warning)}</p>" for warning in self.warnings) + self.summary()._repr_html_()
 
     def _viewed(self, change: Callable[[list[Run]], list[Run]]) -> Recording:
         """The same files, with their runs changed as they are read."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -88,22 +89,28 @@ def regions_from_edges(paths: Mapping[int, str], edges: Column, start_ns: int, e
 
 
 def nest(calls: Mapping[str, Intervals]) -> dict[str, Region]:
-    inside: dict[str, list[Intervals]] = defaultdict(list)
+    lines = lineages(calls)
+    inside: dict[int, list[Intervals]] = defaultdict(list)
     for path, intervals in calls.items():
-        for ancestor in _lineage(path)[:-1]:
+        for ancestor in lines[path][:-1]:
             inside[ancestor].append(intervals)
-    return {path: Region(calls[path], inside[path]) for path in in_tree_order(calls)}
+    return {path: Region(calls[path], inside[lines[path][-1]]) for path in sorted(calls, key=lines.__getitem__)}
 
 
 def in_tree_order(paths: Iterable[str]) -> list[str]:
     """Each path after its parent, and otherwise as they come."""
-    rank: dict[str, int] = {}
-    keys = {path: [rank.setdefault(ancestor, len(rank)) for ancestor in _lineage(path)] for path in paths}
-    return sorted(keys, key=keys.__getitem__)
+    lines = lineages(paths)
+    return sorted(lines, key=lines.__getitem__)
 
 
-def _lineage(path: str) -> list[str]:
-    return [path[:at] for at, character in enumerate(path) if character == "/"] + [path]
+def lineages(paths: Iterable[str]) -> dict[str, list[int]]:
+    """For each path its ancestors and itself, numbered in the order in which they first come."""
+    numbers: dict[tuple[int, str], int] = {}
+
+    def child(parent: int, name: str) -> int:
+        return numbers.setdefault((parent, name), len(numbers))
+
+    return {path: list(accumulate(path.split("/"), child, initial=-1)) for path in paths}
 
 
 def as_windows(regions: Sequence[Intervals]) -> Windows:

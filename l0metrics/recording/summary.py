@@ -28,6 +28,8 @@ from l0metrics.text import WHOLE_RUN
 PLACE_KEYS = ("host", "rank", "device", "tile")
 KEYS = ("region", *PLACE_KEYS, "repeat")
 MOST_BLUR = 0.2
+TOO_SHORT_FOR_SENSORS = "too short for the sensors"
+CALL = "(call)"  # The region in which `measure` calls its function.
 _SENSOR_BLUR = "(sensor blur)"
 _SAMPLES_PER_CALL = 20  # A call that lasts this many periods has a blur of 0.05 or so.
 
@@ -229,6 +231,6 @@ def _remarks(table: Table, has_period: bool, shows_sensors: bool, own: Mapping[s
             cure = f"sample every {text.duration(period_ns)} (period_ns={period_ns:_})" if can_sharpen else ""
             notes.append(f"blurred by its neighbours: {cure or 'mark a longer stretch'}")
         elif shows_sensors and sensor_blur > MOST_BLUR:
-            notes.append("too short for the sensors: its power and energy are shared with its neighbours")
+            notes.append(f"{TOO_SHORT_FOR_SENSORS}: its power and energy are shared with its neighbours")
         remarks.append("; ".join(notes))
     return remarks

@@ -25,7 +25,7 @@ def record(model="bmg", faults=(), **load):
 
 def printed(table):
     console = Console(file=io.StringIO(), width=80, markup=False)
-    show(console, table)
+    show(console, table, [])
     assert max(map(len, console.file.getvalue().splitlines())) <= 80
     return " ".join(console.file.getvalue().split())
 

@@ -79,3 +79,15 @@ def test_the_real_gemm_is_compute_bound_at_low_occupancy(reference, files):
     table = verdict(l0.load(sorted((reference / "unitrace").glob(files))))
     assert table["region"][1].startswith("hgemm")
     assert table["verdict"][1] == "compute-bound"
+
+
+def test_unlike_parts_decide_by_their_time():
+    gpu = MockGpu("bmg")
+    with l0.profile(backend=gpu) as prof, prof.region("step"):
+        with prof.region("triad"):
+            gpu.run(400_000_000, active_percent=20, stall_percent=75, read_bytes=160e9)
+        with prof.region("gemm"):
+            gpu.run(300_000_000, active_percent=90, stall_percent=8, read_bytes=1e9)
+    table = l0.verdict(prof.recording)  # The means, 50% active and 50% of the bandwidth, would be latency-bound.
+    assert list(table["verdict"]) == ["memory-bound", "memory-bound", "memory-bound", "compute-bound"]
+    assert "57% memory-bound, 43% compute-bound. Start with step/triad." in table["evidence"][1]

@@ -143,3 +143,9 @@ def test_bad_input_is_refused_and_changes_no_file(arguments, cause):
     assert result.exit_code == 2
     assert cause in result.output
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_rows_of_several_runs_say_which_is_theirs():
+    gpu = MockGpu()
+    l0.export(l0.measure(lambda: gpu.run(30 * MS), "gpu.busy", repeat=3, backend=gpu), "runs.json")
+    assert {row["run"] for row in json.loads(Path("runs.json").read_bytes())["rows"]} == {0, 1, 2}

@@ -37,13 +37,14 @@ def ask_perfetto(trace, *queries):
         requests.msg.add(request="TPM_QUERY_STREAMING").query_args.sql_query = query
     command = [require_tool("node"), Path(__file__).with_name("perfetto.js"), engine]
     done = subprocess.run(command, input=requests.SerializeToString(), capture_output=True, timeout=60, check=True)
-    answers = []
+    answers, names, batches = [], [], []
     for reply in stream.FromString(done.stdout).msg:
         assert reply.append_result.error + reply.query_result.error == ""
-        if reply.HasField("query_result"):
-            names = reply.query_result.column_names
-            rows = QueryResultIterator(names, reply.query_result.batch)
-            answers.append([tuple(getattr(row, name) for name in names) for row in rows])
+        names += reply.query_result.column_names
+        batches += reply.query_result.batch
+        if batches and batches[-1].is_last_batch:  # A long answer comes in several replies.
+            answers.append([tuple(getattr(row, name) for name in names) for row in QueryResultIterator(names, batches)])
+            names, batches = [], []
     errors, *answers = answers
     assert errors == []
     return answers
