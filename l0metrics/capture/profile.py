@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -79,6 +80,7 @@ class Profile:
         self._recording: Recording | None = None
         self._cleanup: ExitStack | None = None
         self._warned = 0
+        self._changing = threading.RLock()  # Whoever starts or stops second waits for the first.
 
     @property
     def recording(self) -> Recording:
@@ -101,10 +103,10 @@ class Profile:
 
     def start(self) -> Profile:
         """Take the counters and begin to sample. A profile runs once."""
-        if self._recording is not None:
-            raise UsageError("This profile has already started. Call l0metrics.profile() for another one.")
-        self._process = os.getpid()
-        with ExitStack() as cleanup:
+        with self._changing, ExitStack() as cleanup:
+            if self._recording is not None:
+                raise UsageError("This profile has already started. Call l0metrics.profile() for another one.")
+            self._process = os.getpid()
             output = cleanup.enter_context(Output(self._output, self._overwrite))
             if recorded := self._recorded_by():
                 self._log.auto_sync = regions.wait_for_torch
@@ -149,6 +151,8 @@ class Profile:
             return {device: select(device, self._what) for device in runtime._chosen(self._device)}
 
         chosen = prepare_on(self._device, self._backend, on, cleanup)
+        # A region that is never left holds on to the log, which must not keep the devices open.
+        cleanup.callback(setattr, self._log, "auto_sync", self._log.auto_sync)
         self._log.auto_sync = torch_xpu.synchronizer(list(chosen))
         self._log.wait(self._log.sync)  # What was queued earlier is not ours.
         request = Request(chosen, self._period_ns, RunInfo(command=tuple(sys.argv)))
@@ -163,11 +167,14 @@ class Profile:
             self._release()
 
     def _release(self) -> bool:
-        if self._process != os.getpid() or (cleanup := self._cleanup) is None:
+        if self._process != os.getpid():
             return False
-        self._cleanup = None
-        with cleanup:
-            self._log.wait(self._log.sync)
+        with self._changing:
+            cleanup, self._cleanup = self._cleanup, None
+            if cleanup is None:
+                return False
+            with cleanup:
+                self._log.wait(self._log.sync)
         return True
 
     def _pass_on_warnings(self) -> None:

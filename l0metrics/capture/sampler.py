@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -46,6 +47,7 @@ class Sampler:
         self._sensors: list[SensorChannel] = []
         self._longest_interval_ns = clock.checkpoint_ns
         self._lock = threading.RLock()
+        self._process = os.getpid()
         self._finished = False
         self._saved_ns = start_ns
         self._stop_repeating: Callable[[], None] = lambda: None
@@ -57,7 +59,8 @@ class Sampler:
         device_id = self._writer.add_device(device)
         for streamer in streamers:
             channel = StallChannel if streamer.group._samples_stalls else ReportChannel
-            self._channels.append(channel(streamer, self._writer, device_id, self.warn))
+            with streamer._in_use():
+                self._channels.append(channel(streamer, self._writer, device_id, self.warn))
         for sensor_channel in sensors:
             sensor_channel.announce(self._writer, device_id)
         self._sensors += sensors
@@ -87,6 +90,8 @@ class Sampler:
         self._tick(unsaved_ns=0)
 
     def finish(self) -> None:
+        if self._process != os.getpid():
+            return  # A forked child gets here by dropping its copy of a profile. The file is its parent's.
         try:
             self._log.now_ns = None
             self._stop_repeating()
@@ -96,6 +101,7 @@ class Sampler:
             self._guarded(self._conclude)
             with self._lock:
                 self._finished = True
+                self._channels = []  # They refer back to us, so their buffers would wait for a full collection.
 
     def _interval_ns(self) -> int:
         """Often enough for buffers to stay a quarter full. Each wake-up costs more than the data that it moves."""

@@ -54,7 +54,7 @@ class Activation(Handle):
                     "counters, and they count one group at a time. Close that activation or profile first."
                 )
         set_active = device._activator()
-        set_active(_addresses([*claims, *mine]))
+        _apply(set_active, claims, mine)
         claims += mine
         self._on_close(partial(_release, set_active, claims, mine))
 
@@ -67,10 +67,15 @@ def activation_of(group: MetricGroup) -> Activation:
     raise UsageError(f"{group.name} is not active. Do this inside `with device.activate(group):`.")
 
 
-def _addresses(claims: list[_Claim]) -> list[int]:
-    return list(dict.fromkeys(claim.group_address for claim in claims))
+def _apply(set_active: Activator, claims: list[_Claim], coming: Sequence[_Claim] = ()) -> None:
+    """Tell the driver, and again if a finalizer has released a claim meanwhile."""
+    applied = None
+    while applied != claims:
+        applied = list(claims)
+        set_active(list(dict.fromkeys(claim.group_address for claim in (*applied, *coming))))
 
 
 def _release(set_active: Activator, claims: list[_Claim], mine: list[_Claim]) -> None:
-    claims[:] = [claim for claim in claims if claim not in mine]
-    set_active(_addresses(claims))
+    for claim in mine:
+        claims.remove(claim)
+    _apply(set_active, claims)

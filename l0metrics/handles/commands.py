@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from l0metrics import checks
-from l0metrics.errors import Error, UsageError
+from l0metrics.errors import DriverError, Error, UsageError
 from l0metrics.handles.activation import activation_of
 from l0metrics.handles.handle import Handle
 from l0metrics.handles.queries import Query, QueryPool
@@ -61,6 +61,7 @@ class CommandList(Handle, ABC):
                 raise UsageError("Only a time-based group of counters takes markers.")
             activation_of(group)
             self._mark(group, value)
+            self._free_counter_unit()
 
     @contextmanager
     def query(self, source: MetricGroup | QueryPool) -> Iterator[Query]:
@@ -82,16 +83,32 @@ class CommandList(Handle, ABC):
                 raise
         try:
             yield query
-        finally:
-            with self._in_use(), pool._in_use():
-                self._end(pool, query._index)
-                query._ended = True
+        except BaseException:
+            with suppress(Error):  # It would hide the exception under way, or escape from a dropped generator.
+                self._finish(query)
+            raise
+        self._finish(query)
 
     def memory_barrier(self) -> None:
         """Make the metric data of earlier commands visible before later commands run."""
         with self._in_use():
             self.device.metric_groups  # noqa: B018  (enables metrics)
             self._memory_barrier()
+            self._free_counter_unit()
+
+    def _free_counter_unit(self) -> None:
+        """With no streamer or pool open, the driver takes the machine's counter unit for a command, and keeps it.
+
+        It lets go at the end of a pool. Beside a streamer it refuses one, and lets go at the end of that.
+        """
+        if queried := next((group for group in self.device.metric_groups if group.sampling == "event"), None):
+            with suppress(DriverError):
+                queried._open_queries(1, self._context).close()
+
+    def _finish(self, query: Query) -> None:
+        with self._in_use(), query._pool._in_use():
+            self._end(query._pool, query._index)
+            query._ended = True
 
     @abstractmethod
     def _mark(self, group: MetricGroup, value: int) -> None: ...

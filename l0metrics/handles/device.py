@@ -62,6 +62,8 @@ class Device(Handle, ABC):
         with self._in_use():
             if self._groups is None:
                 self._groups = self._list_groups()
+            elif any(group.closed for group in self._groups):
+                self._groups = _renewed(self._groups, self._list_groups())
             return list(self._groups)
 
     def metric_group(self, name: str, sampling: Sampling = "time") -> MetricGroup:
@@ -221,3 +223,12 @@ class Device(Handle, ABC):
 
     @abstractmethod
     def _timestamps(self) -> Timestamps: ...
+
+
+def _renewed(groups: list[MetricGroup], fresh: list[MetricGroup]) -> list[MetricGroup]:
+    """The same groups, with a fresh handle in the place of each closed one."""
+    spares = {group._address: group for group in fresh}
+    renewed = [spares.pop(group._address) if group.closed else group for group in groups if group._address in spares]
+    for spare in spares.values():
+        spare.close()
+    return renewed

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -17,7 +16,7 @@ from l0metrics.decode import MetricSet, frames, stall
 from l0metrics.decode.export import with_raw
 from l0metrics.decode.platforms import PLATFORMS
 from l0metrics.errors import DataError, UnsupportedError, UsageError
-from l0metrics.handles.handle import Handle
+from l0metrics.handles.handle import Handle, asked_once
 from l0metrics.handles.queries import MOST_QUERIES, QueryPool, QuerySlots
 from l0metrics.handles.schedule import Schedule
 from l0metrics.handles.streamer import MOST_BUFFER_BYTES, MOST_NOTIFY_REPORTS, Streamer, StreamRequest, TileStream
@@ -155,11 +154,11 @@ class MetricGroup(Handle, ABC):
     def __repr__(self) -> str:
         return f"<MetricGroup {self.name}, {self.sampling}-based>"
 
-    @cached_property
+    @asked_once
     def _metrics(self) -> list[Metric]:
         return self._list_metrics()
 
-    @cached_property
+    @asked_once
     def _explained_metrics(self) -> list[Metric]:
         """With equations, which take an export. Searching a thousand groups does without them."""
         equations = {}
@@ -167,18 +166,17 @@ class MetricGroup(Handle, ABC):
             equations = {metric.name: metric.equation for metric in self._leaves[0]._metric_set.metrics}
         return [replace(metric, equation=equations.get(metric.name, "")) for metric in self._metrics]
 
-    @cached_property
+    @asked_once
     def _leaves(self) -> list[MetricGroup]:
         """This group on each tile. The driver's root-device calls lose data and trust it, so we avoid them."""
         return [tile.metric_group(self.name, self.sampling) for tile in self.device.tiles] or [self]
 
-    @cached_property
+    @asked_once
     def _metric_set(self) -> MetricSet:
         """Our own evaluator for a group on one tile."""
-        with self._in_use():
-            family = self.device.info.family
-            platform = family if family in PLATFORMS else None
-            return MetricSet.from_export(self._equations(), self.sampling, self._report_size(), platform)
+        family = self.device.info.family
+        platform = family if family in PLATFORMS else None
+        return MetricSet.from_export(self._equations(), self.sampling, self._report_size(), platform)
 
     def _split(self, raw: frames.Buffer) -> list[memoryview]:
         """The bare data of each tile."""

@@ -6,7 +6,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from l0metrics.errors import ClosedError, DeviceLostError, Error, UnsupportedError
 from l0metrics.handles.machine import Machine
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 Engine = TypeVar("Engine")
+Value = TypeVar("Value")
 
 
 class Lifetime:
@@ -67,6 +68,23 @@ def choose_native(
             if native:
                 raise
     return in_software(), False
+
+
+class asked_once(Generic[Value]):
+    """A cached property of a handle that is computed within `_in_use`.
+
+    Before Python 3.12, `functools.cached_property` would take a lock of its own first, and could deadlock with ours.
+    """
+
+    def __init__(self, ask: Callable[[Any], Value]) -> None:
+        self._ask = ask
+
+    def __get__(self, handle: Handle | None, owner: type) -> Value:
+        if handle is None:
+            return self  # type: ignore[return-value]
+        with handle._in_use():
+            value: Value = vars(handle).setdefault(self._ask.__name__, self._ask(handle))
+            return value
 
 
 class Handle:
