@@ -16,6 +16,7 @@ from l0metrics.errors import UsageError, not_found
 WHOLE_RUN = "(all)"
 SIMULATED = "simulated: these numbers come from the mock, not from a GPU"
 MOST_ROWS = 60
+LONGEST_DURATION_NS = 100 * 365 * 24 * 3600 * 10**9
 
 _NANOSECONDS = {"ns": 1, "ms": 10**6, "s": 10**9, "h": 3600 * 10**9}
 _NANOSECONDS |= dict.fromkeys(("us", "µs", "μs"), 10**3) | dict.fromkeys(("m", "min"), 60 * 10**9)
@@ -50,7 +51,9 @@ def parse_duration(spelled: str) -> int:
     match = re.fullmatch(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18}) ?([a-zµμ]+)", spelled.strip().lower(), re.ASCII)
     if not match or match[2] not in _NANOSECONDS:
         raise UsageError(f"{spelled!r:.40} is not a duration. Write a number and ns, us, ms, s, min or h, as in 1.5ms.")
-    return int(Decimal(match[1]) * _NANOSECONDS[match[2]])
+    if (nanoseconds := int(Decimal(match[1]) * _NANOSECONDS[match[2]])) > LONGEST_DURATION_NS:
+        raise UsageError(f"{spelled.strip()} is too long. A duration is at most 100 years.")
+    return nanoseconds
 
 
 def quantity(value: Any, unit: str = "") -> str:

@@ -40,6 +40,7 @@ OPERANDS = {
 }
 
 API_MASKS: Mapping[Sampling, int] = {"time": 0x1, "event": 0x60}
+MOST_ITEMS = 4096  # Of a set. Intel's have a little over a hundred.
 TIER_1 = 0x400  # The usage flag of the first tier; the other three follow it.
 
 # The NumPy scalar's type is the symbol's type, which decides how equations convert it.
@@ -184,9 +185,15 @@ def _parse_word(word: str) -> Element:
     try:
         if "@" in word:
             read, *numbers = re.split("[@:,]", word)
-            return Element(_READS[read, len(numbers)], tuple(int(number, 0) for number in numbers))
+            return Element(_READS[read, len(numbers)], tuple(_unsigned(number, 32) for number in numbers))
         if "." in word:
             return Element("IMM_FLOAT", (float(np.float32(word)),))
-        return Element("IMM_UINT64", (int(word, 0),))
+        return Element("IMM_UINT64", (_unsigned(word, 64),))
     except (KeyError, ValueError):
         raise DataError(f"{word!r} is not an element of an equation.") from None
+
+
+def _unsigned(word: str, bits: int) -> int:
+    if not 0 <= (number := int(word, 0)) < 2**bits:
+        raise ValueError(word)
+    return number

@@ -15,6 +15,7 @@ from l0metrics.decode.equations import (
     DELTA_FUNCTIONS,
     ELEMENT_KINDS,
     INFORMATION_TYPES,
+    MOST_ITEMS,
     OPERANDS,
     OPERATIONS,
     RESULT_TYPES,
@@ -29,6 +30,8 @@ from l0metrics.decode.equations import (
 from l0metrics.decode.frames import Buffer, as_bytes
 from l0metrics.errors import DataError
 from l0metrics.metric import METRIC_TYPES
+
+MOST_ELEMENTS = 65_536  # Of all of a set's equations. Intel's have under a thousand.
 
 _OA, _STALL = 0, 1
 _VERSION = (0, 1)
@@ -92,10 +95,13 @@ class _Reader:
         self._blob = blob
         # The driver shares nothing between entries. Entries that all point at one long table would take for ever.
         self._budget = 4 * len(blob)
+        self._elements = 0
 
     def definition(self) -> SetDefinition:
         fields = _SET.unpack_from(self._blob, _SET_AT)
         symbol_count, symbols, _, name, short_name, _, metric_count, information_count, information, metrics = fields
+        if max(symbol_count, metric_count + information_count) > MOST_ITEMS:
+            raise DataError(f"The export is damaged or too large: it has more than {MOST_ITEMS:,} metrics or symbols.")
         return SetDefinition(
             self._text(name),
             self._text(short_name),
@@ -143,6 +149,9 @@ class _Reader:
 
     def _equation(self, field: bytes) -> Equation:
         count, at = _EQUATION.unpack(field)
+        self._elements += count
+        if self._elements > MOST_ELEMENTS:
+            raise DataError(f"The export is damaged or too large: its equations have over {MOST_ELEMENTS:,} elements.")
         return tuple(
             element_from(kind, operand, self._text(symbol))
             for symbol, operand, kind in self._table(_ELEMENT, at, count)

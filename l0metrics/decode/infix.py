@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from l0metrics.decode.equations import Element, Equation, Item
 
 _MOST_ELEMENTS = 256  # Intel's longest has a few dozen.
+_MOST_CHARACTERS = 8192  # Each $Self repeats the counter's whole text.
 _COMPARISON, _SUM, _PRODUCT, _ATOM = 1, 6, 7, 8
 # With Python's spelling and precedence, so `//` rounds down.
 _OPERATORS = {
@@ -82,6 +83,8 @@ def _convert(equation: Equation, delta: str | None, counter: _Term | None, engin
             stack.append(counter)
         else:
             stack.append(_Term(_operand(element, delta)))
+        if len(stack[-1].text) > _MOST_CHARACTERS:
+            raise ValueError("too long to read")
     (result,) = stack or [_Term("0")]
     return result
 

@@ -11,9 +11,11 @@ from typing import Any
 
 from l0metrics import checks
 from l0metrics.errors import DataError, NotFoundError
+from l0metrics.recording.untrusted import bounded_json
 
 MOST_TRACE_BYTES = 1 << 30
 """Of JSON text, which takes several times as much memory once it is parsed."""
+MOST_TRACE_VALUES = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,14 @@ def read_trace(path: str | PathLike[str]) -> TraceFile:
     """Read a .json or .json.gz trace, also that of a run which crashed before it closed the brackets."""
     path = checks.path(path)
     try:
+        if not path.is_file():  # Opening a pipe would wait for ever.
+            raise NotFoundError(f"There is no file {path}.")
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(MOST_TRACE_BYTES + 1)
-        if len(data) > MOST_TRACE_BYTES:
-            raise DataError(f"{path} holds more than {MOST_TRACE_BYTES >> 20:,} MiB. Trace a shorter stretch.")
+            data = bounded_json(file, MOST_TRACE_BYTES, MOST_TRACE_VALUES)
+        if data is None:
+            limits = f"{MOST_TRACE_BYTES >> 20:,} MiB or {MOST_TRACE_VALUES:,} values"
+            raise DataError(f"{path} holds more than {limits}. Trace a shorter stretch.")
         parsed = _parse(data.decode("utf-8-sig", "replace"))
-    except FileNotFoundError:
-        raise NotFoundError(f"There is no file {path}.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
     except (ValueError, RecursionError) as error:
@@ -45,8 +48,8 @@ def read_trace(path: str | PathLike[str]) -> TraceFile:
     events, base_ns = document.get("traceEvents"), document.get("baseTimeNanoseconds", 0)
     if not isinstance(events, list) or not all(isinstance(event, dict) for event in events):
         raise DataError(f"{path} is not a trace: it has no list of traceEvents.")
-    if not isinstance(base_ns, int):
-        raise DataError(f"{path} is damaged: its baseTimeNanoseconds is not a whole number.")
+    if not isinstance(base_ns, int) or abs(base_ns) >= 2**63:
+        raise DataError(f"{path} is damaged: its baseTimeNanoseconds is not a whole number of 64 bits.")
     return TraceFile(document, events, base_ns)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -20,12 +20,13 @@ from l0metrics.recording.reader import File
 from l0metrics.recording.regions import Intervals
 from l0metrics.recording.writer import Writer
 from l0metrics.registry.builtin import STALL_REASONS
+from l0metrics.registry.portable import RESERVED
 from l0metrics.table import Column
 
 DEVICE_FILE = re.compile(r"metrics_(\d{1,4})\.csv")
 """One device's file in a folder from --result-dir."""
 
-_RANK = re.compile(r"/rank_(\d+)\.[^/]*/(?:metrics/)?[^/]*$|\.metrics\.\d+\.(\d+)\.csv$")
+_RANK = re.compile(r"/rank_(\d{1,9})\.[^/]*/(?:metrics/)?[^/]*$|\.metrics\.\d+\.(\d{1,9})\.csv$")
 _KEYS = ("device", "globalinstanceid", "subdeviceid")
 # Names that, together, only one family has.
 _FAMILIES = {"pvc": {"GpuSliceClocksCount"}, "bmg": {"IA_VERTEX", "SYSMEM_TRANSACTION_READ"}}
@@ -42,6 +43,7 @@ _FLAGS = {
     "CoreFrequencyChanged": "the clock changed meanwhile",
 }
 _CHUNK_ROWS = 4096
+MOST_PLACES = 256
 
 
 def import_metrics(paths: Sequence[Path]) -> File:
@@ -88,7 +90,7 @@ def _name_samples(section: Section, columns: dict[str, Column], intervals: Secti
     tiles = columns.get("subdeviceid", np.zeros(len(stamps)))
     span_tiles = spans.get("subdeviceid", np.zeros(len(intervals.kernels)))
     launches = np.full(len(stamps), -1)
-    for tile in np.unique(span_tiles):
+    for tile in _places(intervals, span_tiles)[0]:
         own = np.flatnonzero(span_tiles == tile)
         own = own[np.argsort(spans["Start[ns]"][own])]
         latest = own[np.searchsorted(spans["Start[ns]"][own], stamps, "right") - 1]
@@ -96,6 +98,21 @@ def _name_samples(section: Section, columns: dict[str, Column], intervals: Secti
         launches[inside] = latest[inside]
     section.kernels = np.array([*intervals.kernels, ""], object)[launches].tolist()
     section.blocks = launches.tolist()
+
+
+def _places(section: Section, keys: Column) -> tuple[Column, Column]:
+    """The distinct tiles, or pairs of device and tile, and which of them each row has."""
+    places, place_of = np.unique(keys, axis=0, return_inverse=True)
+    if len(places) > MOST_PLACES:
+        raise DataError(f"{section.path} is damaged or too large: a table names more than {MOST_PLACES} tiles.")
+    return places, place_of.ravel()
+
+
+def _check_names(section: Section, names: Sequence[str]) -> None:
+    """Columns that differ in the header may be the same without their units."""
+    for name, count in Counter(names).items():
+        if not name or count > 1 or name in RESERVED:
+            raise DataError(f"{section.path}: the column {name!r:.40} needs a name of its own.")
 
 
 class _Run:
@@ -128,11 +145,12 @@ class _Run:
         devices = columns.get("device", np.full(count, section.device or 0)).astype(np.int64)
         tiles = columns.get("subdeviceid", np.zeros(count)).astype(np.int64)
         metrics = {name: _metric(name, column) for name, column in columns.items() if name not in _KEYS}
-        if columns["GpuTime[ns]"].sum() > 2**60:
+        _check_names(section, [metric.name for metric in metrics.values()])
+        if self._now_ns + columns["GpuTime[ns]"].sum() > 2**60:
             raise DataError(f"{section.path} is damaged: its GpuTime adds up to decades.")
         durations = np.maximum(columns["GpuTime[ns]"].astype(np.int64), 1)
-        places, place_of = np.unique(np.column_stack([devices, tiles]), axis=0, return_inverse=True)
-        rows_of = [np.flatnonzero(place_of.ravel() == place) for place in range(len(places))]
+        places, place_of = _places(section, np.column_stack([devices, tiles]))
+        rows_of = [np.flatnonzero(place_of == place) for place in range(len(places))]
         firsts = _launch_starts(section, columns, devices, tiles)
         ends = _stamped_ends(columns, durations) if self._may_keep_stamps and len(places) == 1 else None
         if ends is None:
@@ -159,10 +177,12 @@ class _Run:
 
     def _add_stalls(self, section: Section, columns: dict[str, Column]) -> None:
         spellings = {reason.lower(): reason for reason in STALL_REASONS}
-        names = [name.partition("[")[0].strip() for name in columns]
-        counts = dict(
-            zip([spellings.get(n.lower(), n) for n in names], map(np.nan_to_num, columns.values()), strict=True)
-        )
+        columns = {name: column for name, column in columns.items() if name not in _KEYS}
+        names = [spellings.get(name.lower(), name) for name in (name.partition("[")[0].strip() for name in columns)]
+        _check_names(section, ["IP", *names])
+        if not names:
+            raise DataError(f"{section.path}: a stall table has no column of samples.")
+        counts = dict(zip(names, map(np.nan_to_num, columns.values()), strict=True))
         if any(((column < 0) | (column % 1 != 0) | (column >= 2**63)).any() for column in counts.values()):
             raise DataError(f"{section.path}: stall samples must be counts. Save numbers without thousands separators.")
         metrics = [Metric("IP", "Address", "ip"), *(Metric(name, "Events") for name in counts)]

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from l0metrics.decode.equations import MOST_ITEMS
 from l0metrics.errors import DataError
 from l0metrics.table import Column
 
 MOST_BYTES = 1 << 30
+LONGEST_LINE = 4 << 20
+MOST_TABLES = 4096
+_MOST_QUOTINGS = 8
 _KEYS = ("kernel", "device", "globalinstanceid", "subdeviceid", "source", "offset", "instruction", "dependency")
 _HEADER = re.compile(r'[\s",;]*(?:kernel|subdeviceid|globalinstanceid|source|gputime *\[ns\])[ "]*([,;\t|])', re.I)
 _TITLE = re.compile(r'[\s",;]*=+ (.+?) =+[\s",;|]*$')
@@ -50,13 +55,7 @@ class Section:
         try:
             values = self._parse(self.numbers)
         except ValueError:
-            for line, row in zip(self.lines, self.numbers, strict=True):
-                for name, cell in zip(self.header, row.split(self.separator), strict=True):
-                    try:
-                        self._parse([cell.strip() or "empty"])
-                    except ValueError:
-                        raise _bad_line(self.path, line, f"{name} is {cell.strip()[:40]!r}, not a number") from None
-            raise
+            raise self._first_bad_cell() from None
         columns = dict(zip(self.header, values.T, strict=True))
         for name, column in columns.items():
             needed = name in (*_KEYS, "GpuTime[ns]")
@@ -65,6 +64,23 @@ class Section:
                 problem = f"{name} is {column[bad][0]}, not a count. Save numbers without thousands separators"
                 raise _bad_line(self.path, self.lines[bad.argmax()], problem)
         return columns
+
+    def _first_bad_cell(self) -> DataError:
+        first, stop = 0, len(self.numbers)
+        while stop - first > 1:
+            middle = (first + stop) // 2
+            first, stop = (middle, stop) if self._parses(self.numbers[first:middle]) else (first, middle)
+        cells = zip(self.header, map(str.strip, self.numbers[first].split(self.separator)), strict=True)
+        bad = ((name, cell) for name, cell in cells if not self._parses([cell or "empty"]))
+        name, cell = next(bad, ("the row", self.numbers[first]))
+        return _bad_line(self.path, self.lines[first], f"{name} is {cell[:40]!r}, not a number")
+
+    def _parses(self, rows: list[str]) -> bool:
+        try:
+            self._parse(rows)
+        except ValueError:
+            return False
+        return True
 
     def _parse(self, rows: list[str]) -> Column:
         if self.separator != ",":
@@ -82,7 +98,12 @@ def read_sections(path: Path) -> list[Section]:
             )
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             scanner = _Scanner(path)
-            for number, line in enumerate(file, 1):
+            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
+                if len(line) > LONGEST_LINE:
+                    raise DataError(
+                        f"{path} is not an l0metrics recording, and line {number} is too long for a table: "
+                        f"the limit is {LONGEST_LINE:,} characters."
+                    )
                 scanner.read(number, line)
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from error
@@ -134,8 +155,13 @@ class _Scanner:
             texts = ("kernel", "source", "offset", "instruction", "dependency", "ip[address]")
             self._text_columns = [name for name in lower if name in texts]
             names = [low if low in _KEYS else cell for cell, low in zip(cells, lower, strict=True) if low not in texts]
+            if not 0 < len(names) <= MOST_ITEMS:
+                raise _bad_line(self._path, number, f"a table must have 1 to {MOST_ITEMS:,} columns of numbers")
             key = self._title, self._device, tuple(names), separator
-            self._section = self.sections.setdefault(key, Section(self._path, *key))
+            has_offsets = not {"ip[address]", "offset"}.isdisjoint(lower)
+            self._section = self.sections.setdefault((key, has_offsets), Section(self._path, *key))
+            if len(self.sections) > MOST_TABLES:
+                raise _bad_line(self._path, number, f"a file may have at most {MOST_TABLES:,} different tables")
         return True
 
     def _add_row(self, section: Section, number: int, row: str) -> None:
@@ -178,7 +204,9 @@ def _ends_in_number(name: str, separator: str) -> bool:
 def _unquoted(cell: str) -> str:
     cell = cell.lstrip(" \t,;").rstrip()
     # A spreadsheet quotes again what it took for part of a padded name.
-    while len(cell) > 1 and cell[0] == cell[-1] == '"':
+    for _ in range(_MOST_QUOTINGS):
+        if len(cell) < 2 or not cell[0] == cell[-1] == '"':
+            break
         cell = cell[1:-1].replace('""', '"').strip()
     return cell
 

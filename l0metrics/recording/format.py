@@ -6,15 +6,20 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from l0metrics.errors import Error
 from l0metrics.metric import Metric
+from l0metrics.recording.untrusted import typed
 
 APPLICATION_ID = int.from_bytes(b"l0m\0", "big")
 VERSION = 1
+
+FARTHEST_NS = 2**61
+"""From a clock's zero. The difference of any two times then fits 64 bits."""
+MOST_JSON_CHARACTERS = 16 << 20
 
 SCHEMA = """
 CREATE TABLE runs (
@@ -70,7 +75,7 @@ class StreamInfo:
     report_size: int = 0
     platform: str | None = None
     timer_hz: int = 0
-    timer_bits: int = 64
+    timer_bits: Annotated[int, range(65)] = 64
 
 
 class Damage(Exception):
@@ -101,10 +106,15 @@ def to_json(value: Any) -> str:
     return json.dumps(value, default=plain)
 
 
-Stored = TypeVar("Stored")
+def from_json(kind: Any, stored: str, where: str) -> Any:
+    """What `to_json` stored, as the annotation `kind` describes it."""
+    if len(stored) > MOST_JSON_CHARACTERS:
+        raise Damage(f"the JSON of {where} has more than {MOST_JSON_CHARACTERS:,} characters")
+    return typed(kind, json.loads(stored), where)
 
 
-def from_json(kind: type[Stored], stored: Any) -> Stored:
-    """A dataclass from a JSON object. Keys that a later release added are ignored."""
-    known = {field.name for field in fields(kind) if field.compare}  # type: ignore[arg-type]
-    return kind(**{key: tuple(v) if isinstance(v, list) else v for key, v in stored.items() if key in known})
+def check_times(*times_ns: object) -> None:
+    """SQLite lets any column hold any value."""
+    for time_ns in times_ns:
+        if not isinstance(time_ns, int) or abs(time_ns) > FARTHEST_NS:
+            raise Damage(f"a time cannot be {time_ns!r:.40}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sqlite3
 import tempfile
@@ -11,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
@@ -24,15 +23,21 @@ from l0metrics.metric import Metric
 from l0metrics.recording.format import (
     APPLICATION_ID,
     EDGE,
+    SCHEMA,
     VERSION,
     Damage,
     RunInfo,
     StreamInfo,
+    check_times,
     from_json,
     stored_data,
 )
 from l0metrics.recording.regions import Region, regions_from_edges
 from l0metrics.recording.streams import Stream, stream_type
+from l0metrics.recording.untrusted import typed
+
+MOST_RUNS = 100_000
+MOST_REGION_DEPTH = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +55,7 @@ class Run:
     connection: sqlite3.Connection
 
     def lost(self) -> int:
-        query = "SELECT total(lost) FROM chunks WHERE stream = ?"
+        query = "SELECT total(CAST(lost AS INTEGER)) FROM chunks WHERE stream = ?"
         return int(sum(self.connection.execute(query, (stream.id,)).fetchone()[0] for stream in self.streams))
 
 
@@ -118,7 +123,7 @@ class File:
         connection = sqlite3.connect(uri, uri=True, check_same_thread=False, isolation_level=None)
         try:
             connection.executescript("PRAGMA trusted_schema = off; BEGIN; SELECT count(*) FROM sqlite_master;")
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             connection.close()
             if logged and isinstance(error, sqlite3.OperationalError):
                 return self._connect(logged=False)  # Without its index the log is useless, but the file is whole.
@@ -138,7 +143,11 @@ class File:
                 f"{self.name} has format version {version}, and this l0metrics reads up to {VERSION}. "
                 "It comes from a newer release: upgrade l0metrics."
             )
-        rows = connection.execute("SELECT id, start_ns, end_ns, complete, info FROM runs ORDER BY id").fetchall()
+        _check_tables(connection)
+        query = "SELECT id, start_ns, end_ns, complete, info FROM runs ORDER BY id LIMIT ?"
+        rows = connection.execute(query, (MOST_RUNS + 1,)).fetchall()
+        if len(rows) > MOST_RUNS:
+            raise DataError(f"{self.name} has more than {MOST_RUNS:,} runs.")
         if not rows:
             raise DataError(f"{self.name} is empty: its recorder ended before it captured anything.")
         with stored_data():
@@ -148,31 +157,47 @@ class File:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, Damage) as error:
+        except (sqlite3.Error, UnicodeDecodeError, Damage) as error:  # SQLite's messages quote the file.
             state = "cannot be read" if "unable to open" in str(error) else "is damaged"
             raise DataError(f"{self.name} {state}: {str(error).rstrip('.')}.") from error
+
+
+def _check_tables(connection: sqlite3.Connection) -> None:
+    """A view or a generated column in the place of ours would run the file's own SQL."""
+    found = {"".join(str(sql).split()) for (sql,) in connection.execute("SELECT sql FROM sqlite_master")}
+    if not found.issuperset("".join(SCHEMA.split()).rstrip(";").split(";")):
+        raise Damage("its tables are not those of a recording")
+    odd = "SELECT 1 FROM clocks WHERE typeof(monotonic_ns) != 'integer' OR typeof(wall_ns) != 'integer'"
+    if connection.execute(odd).fetchone():
+        raise Damage("a clock's reading is not a whole number")
 
 
 def _read_run(connection: sqlite3.Connection, run: int, start_ns: int, end_ns: int, complete: int, info: str) -> Run:
     def select(columns: str, table: str, key: str = "run", value: int = run) -> list[tuple[Any, ...]]:
         return connection.execute(f"SELECT {columns} FROM {table} WHERE {key} = ? ORDER BY rowid", (value,)).fetchall()
 
-    devices = {key: from_json(DeviceInfo, json.loads(stored)) for key, stored in select("id, info", "devices")}
+    check_times(start_ns, end_ns)
+    if end_ns < start_ns:
+        raise Damage("a run ends before it starts")
+    devices = {key: from_json(DeviceInfo, stored, "device") for key, stored in select("id, info", "devices")}
     streams = []
     for key, device in devices.items():
         for stream, stored, columns, equations in select("id, info, metrics, equations", "streams", "device", key):
-            about = from_json(StreamInfo, json.loads(stored))
-            metrics = {metric.name: metric for metric in map(partial(from_json, Metric), json.loads(columns))}
+            about = from_json(StreamInfo, stored, "stream")
+            metrics = {metric.name: metric for metric in from_json(tuple[Metric, ...], columns, "metrics")}
             streams.append(stream_type(about, equations)(connection, stream, device, about, metrics, equations))
 
     @cache
     @stored_data()
     def regions() -> dict[str, Region]:
         edges = np.frombuffer(b"".join(data for (data,) in select("data", "region_edges")), EDGE)
-        return regions_from_edges(dict(select("id, path", "regions")), edges, start_ns, end_ns)
+        paths = {key: typed(str, path, "a region's path") for key, path in select("id, path", "regions")}
+        if any(path.count("/") > MOST_REGION_DEPTH for path in paths.values()):
+            raise Damage(f"a region lies more than {MOST_REGION_DEPTH:,} deep")
+        return regions_from_edges(paths, edges, start_ns, end_ns)
 
-    warnings = [warning for (warning,) in select("text", "warnings")]
-    about_run = from_json(RunInfo, json.loads(info))
+    warnings = [typed(str, warning, "a warning") for (warning,) in select("text", "warnings")]
+    about_run = from_json(RunInfo, info, "run")
     return Run(
         about_run, start_ns, end_ns, bool(complete), list(devices.values()), streams, warnings, regions, connection
     )

@@ -13,15 +13,18 @@ import numpy as np
 
 from l0metrics.decode import MetricSet, stall
 from l0metrics.decode.aggregate import Terms, ValueTerms, tick_steps
+from l0metrics.decode.equations import MOST_ITEMS, RESULT_TYPES
 from l0metrics.decode.frames import as_records
 from l0metrics.gpu import DeviceInfo
 from l0metrics.metric import Aggregation, Metric, aggregation_of
 from l0metrics.progress import tracked
-from l0metrics.recording.format import Damage, StreamInfo, row_type, stored_data
+from l0metrics.recording.format import Damage, StreamInfo, check_times, row_type, stored_data
 from l0metrics.recording.regions import ALWAYS, Intervals
+from l0metrics.registry.portable import RESERVED
 from l0metrics.table import Column, Table
 
 _BATCH_BYTES = 4 << 20  # Enough to hide Python's cost per step, and little enough to stay in the cache.
+MOST_VALUES_PER_BYTE = 4  # Of a raw report. Intel's sets have fewer than one.
 
 
 class Chunk(NamedTuple):
@@ -51,6 +54,13 @@ class Stream(ABC):
     metrics: dict[str, Metric]
     equations: bytes | None
 
+    def __post_init__(self) -> None:
+        if not 0 < len(self.metrics) <= MOST_ITEMS:
+            raise Damage(f"a stream has {len(self.metrics):,} metrics, and may have 1 to {MOST_ITEMS:,}")
+        for name, metric in self.metrics.items():
+            if not name or name in RESERVED or metric.value_type not in (*RESULT_TYPES, "float64"):
+                raise Damage(f"no metric can be {name!r:.40} of type {metric.value_type!r:.40}")
+
     @cached_property
     def summable(self) -> dict[str, Metric]:
         return {name: m for name, m in self.metrics.items() if aggregation_of(m) is not Aggregation.NONE}
@@ -72,8 +82,14 @@ class Stream(ABC):
         """Every reader passes here, so this is where long work shows its progress."""
         query = "SELECT start_ns, end_ns, lost, data FROM chunks WHERE id = ?"
         for chunk in tracked(self._chunk_ids(during), f"Reading device {self.device.index}"):
-            yield Chunk(*self.connection.execute(query, (chunk,)).fetchone())
+            match self.connection.execute(query, (chunk,)).fetchone():
+                case (start_ns, end_ns, int(lost), bytes(data)):
+                    check_times(start_ns, end_ns)
+                    yield Chunk(start_ns, end_ns, lost, data)
+                case _:
+                    raise Damage(f"chunk {chunk} has no data, or no count of lost reports")
 
+    @stored_data()
     def _chunk_ids(self, during: Intervals) -> list[int]:
         if not len(during.starts):
             return []
@@ -101,7 +117,11 @@ class Stream(ABC):
     @cached_property
     @stored_data()
     def _metric_set(self) -> MetricSet:
-        return MetricSet.from_export(self.equations, "time", self.info.report_size, self.info.platform)
+        metric_set = MetricSet.from_export(self.equations, "time", self.info.report_size, self.info.platform)
+        kind = "counters" if metric_set._definition else "stalls"
+        if kind != self.info.kind or not self.metrics.keys() <= {metric.name for metric in metric_set.metrics}:
+            raise Damage("a stream's metrics are not those that its equations give")
+        return metric_set
 
     def _stored_rows(self, data: bytes) -> Column:
         layout = row_type(list(self.metrics.values()))
@@ -113,12 +133,19 @@ class ReportStream(Stream):
 
     @stored_data()
     def values(self, batch: Batch, names: Sequence[str]) -> dict[str, Column]:
-        table = self._metric_set.evaluate(batch.data, names)
-        return {name: table[name] for name in names}
+        self._check_width(len(names))
+        return self._metric_set._evaluate_pieces([batch.data], names)
 
     @stored_data()
     def terms(self, names: Sequence[str]) -> Terms:
-        return self._metric_set._summable(names)
+        summable = self._metric_set._summable(names)
+        self._check_width(summable.width)
+        return summable
+
+    def _check_width(self, values: int) -> None:
+        """Otherwise a small file could decode to any size."""
+        if values > MOST_VALUES_PER_BYTE * self.info.report_size:
+            raise Damage(f"a report gives {values:,} values, more than {MOST_VALUES_PER_BYTE} for each of its bytes")
 
     @stored_data()
     def _batch(self, chunks: list[Chunk]) -> Batch:
@@ -150,6 +177,12 @@ class ValueStream(Stream):
 
 class StallStream(Stream):
     """Stall samples, which carry no time. A row is one read, with its totals by reason."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        counted = all(metric.value_type.startswith("uint") for metric in self.metrics.values())
+        if not counted or not self.summable or self.metrics.keys() - self.summable.keys() != {"IP"}:
+            raise Damage("stall samples must have an IP and counts, and nothing else")
 
     @stored_data()
     def by_address(self, chunk: Chunk) -> Table:

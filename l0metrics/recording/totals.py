@@ -64,5 +64,6 @@ def _stall_totals(stream: StallStream, windows: Windows, during: Intervals, name
         sums.add(batch.ends - 1, batch.ends, counts)
         edges.add(batch.starts, batch.ends, counts[:0])
     open_ns = np.bincount(windows.labels, np.maximum(windows.ends - windows.starts, 1), windows.label_count)
-    columns = {name: np.where(open_ns > 0, sums.sums[reasons.index(name)], np.nan) for name in names}
+    by_reason = dict(zip(reasons, sums.sums, strict=False))
+    columns = {name: np.where(open_ns > 0, by_reason.get(name, np.nan), np.nan) for name in names}
     return Totals(columns, sums.sums[:-1].sum(axis=0), sums.sums[-1], open_ns, edges.blurred_ns)

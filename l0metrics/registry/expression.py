@@ -12,6 +12,7 @@ import numpy as np
 from l0metrics.errors import UsageError
 
 MOST_CHARACTERS = 1000
+DEEPEST_NESTING = 200
 
 _SYMBOLS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -37,24 +38,27 @@ def parse(text: str) -> Expression:
     if not isinstance(text, str) or len(text) > MOST_CHARACTERS:
         raise UsageError(f"An expression is a text of at most {MOST_CHARACTERS} characters.")
     try:
-        return _convert(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, ValueError, OverflowError, RecursionError) as error:
-        reason = error.msg if isinstance(error, SyntaxError) else error
+        return _convert(ast.parse(text.strip(), mode="eval").body, 0)
+    # Python's parser answers deep nesting with a bare MemoryError.
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
+        reason = error.msg if isinstance(error, SyntaxError) else str(error) or "it is nested too deeply"
         raise UsageError(f"Cannot read {text!r}: {reason}. Use metric names, numbers, + - * / and ( ).") from None
 
 
-def _convert(node: ast.expr) -> Expression:
+def _convert(node: ast.expr, depth: int) -> Expression:
+    if depth > DEEPEST_NESTING:
+        raise ValueError(f"it is nested more than {DEEPEST_NESTING} deep")
     match node:
         case ast.Constant(value=int() | float() as number) if not isinstance(number, bool):
             return float(number)
         case ast.Name(id=name):
             return name
-        case ast.Attribute(value=owner, attr=name) if isinstance(prefix := _convert(owner), str):
+        case ast.Attribute(value=owner, attr=name) if isinstance(prefix := _convert(owner, depth + 1), str):
             return f"{prefix}.{name}"
         case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return Operation("-", 0.0, _convert(operand))
+            return Operation("-", 0.0, _convert(operand, depth + 1))
         case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _SYMBOLS:
-            return Operation(_SYMBOLS[type(operator)], _convert(left), _convert(right))
+            return Operation(_SYMBOLS[type(operator)], _convert(left, depth + 1), _convert(right, depth + 1))
     raise ValueError(f"{ast.unparse(node)} is not allowed")
 
 

@@ -15,9 +15,14 @@ from l0metrics.registry.expression import Expression, names_in, size_of, substit
 
 FIRST_USER_ID = 2**63
 MOST_TERMS = 200  # Of an expression with all its derived metrics written out.
+DEEPEST_DERIVATION = 50
 
 _NAME = re.compile(r"[A-Za-z]\w{0,63}(\.[A-Za-z]\w{0,63}){0,7}", re.ASCII)
-_RESERVED = ("region", "calls", "duration_ns", "samples", "lost", "blur", "time_ns", "host", "rank", "device", "tile")
+RESERVED = (
+    *("region", "calls", "duration_ns", "samples", "lost", "blur", "spread", "outlier", "time_ns"),
+    *("host", "rank", "device", "tile", "repeat", "run"),
+)
+"""The columns that tables have besides their metrics."""
 
 
 class Registry:
@@ -51,7 +56,7 @@ class Registry:
         The expression has numbers, hardware and portable names, + - * / and parentheses. It is parsed, never run.
         A region's value is the expression of that region's totals. Registering a name again replaces it.
         """
-        if not isinstance(name, str) or not _NAME.fullmatch(name) or name.casefold() in (*PRESETS, *_RESERVED):
+        if not isinstance(name, str) or not _NAME.fullmatch(name) or name.casefold() in (*PRESETS, *RESERVED):
             raise UsageError(f'{name!r:.80} cannot name a metric. Use words joined by dots, as in "my.ipc".')
         key, source = name.casefold(), Source(expression)
         if key in self._by_name and self._by_name[key].id < FIRST_USER_ID:
@@ -70,7 +75,10 @@ class Registry:
         self._by_name[key] = PortableMetric(number, name, str(unit), semantic, str(description), (source,))
         if any(self._terms(known, {}) > MOST_TERMS for known in self._by_name):
             self._by_name = before
-            raise UsageError(f"With {name}, a metric written out in full would have more than {MOST_TERMS} terms.")
+            raise UsageError(
+                f"With {name}, a metric written out in full would have more than {MOST_TERMS} terms, "
+                f"or derive from others more than {DEEPEST_DERIVATION} times over."
+            )
         return self._by_name[key]
 
     def _find(self, key: object) -> PortableMetric | None:
@@ -90,10 +98,12 @@ class Registry:
                 waiting += self._inputs(key)
         return needed
 
-    def _terms(self, key: str, known: dict[str, int]) -> int:
+    def _terms(self, key: str, known: dict[str, int], depth: int = 0) -> int:
+        if depth > DEEPEST_DERIVATION:
+            return MOST_TERMS
         if key not in known:
             sources = self._by_name[key].sources if key in self._by_name else ()
-            sizes = [size_of(source.tree, lambda part: self._terms(part.casefold(), known)) for source in sources]
+            sizes = [size_of(s.tree, lambda part: self._terms(part.casefold(), known, depth + 1)) for s in sources]
             known[key] = 1 + max(sizes, default=0)
         return known[key]
 

@@ -26,6 +26,8 @@ from l0metrics.mock.workload import SIGNALS
 # What a trial report counts: enough to make rounding negligible, and too little to reach 100 percent.
 _TRIAL_TIME, _TRIAL_CLOCKS, _TRIAL_COUNT = 2**20, 2**28, 2**22
 _TRIAL_SETTINGS = (2**8, 2**30)  # An item may mask its field, or divide it.
+_SETTINGS = ("GpuTime", "QueryBeginTime", "CoreFrequencyMHz", "ReportId", "ReportsCount")
+MOST_COUNTERS = 512  # The trial reports grow with the square of this.
 
 
 class Field(NamedTuple):
@@ -45,8 +47,9 @@ class FittedReport:
         for name, node in metric_set._graph.values.items():
             if not isinstance(node, Node):
                 raise DataError(f"{name} of {metric_set.name} cannot be calculated: {node}.")
-            reads = (step.read for step in needed_by([node]) if step.read)
-            self._reads[name] = list(dict.fromkeys(Field(read.offset, read.size, read.high_byte) for read in reads))
+            if name in RECIPES or name in _SETTINGS:
+                reads = (step.read for step in needed_by([node]) if step.read)
+                self._reads[name] = list(dict.fromkeys(Field(read.offset, read.size, read.high_byte) for read in reads))
         self._time = self._reads.get("GpuTime", [])
         self._clocks = self._reads.get("GpuCoreClocks", [])
         self._known = [
@@ -56,6 +59,8 @@ class FittedReport:
         ]
         used = dict.fromkeys(field for name in self._known for field in self._reads[name])
         self._counters = [field for field in used if field not in self._time + self._clocks]
+        if len(used) > MOST_COUNTERS:
+            raise DataError(f"The metrics of {metric_set.name} read more than {MOST_COUNTERS} counters.")
 
     @cached_property
     def weights(self) -> NDArray[np.float64]:
@@ -131,7 +136,7 @@ class FittedReport:
     @cached_property
     def _scales(self) -> dict[str, float]:
         scales = {}
-        for name in ("GpuTime", "QueryBeginTime", "CoreFrequencyMHz", "ReportId", "ReportsCount"):
+        for name in _SETTINGS:
             for setting in _TRIAL_SETTINGS if len(self._reads.get(name, ())) == 1 else ():
                 if (value := self._evaluate({self._reads[name][0]: np.array([setting])}, 1)[name][0]) > 0:
                     scales[name] = min(value, 2**64) / setting

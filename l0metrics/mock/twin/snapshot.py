@@ -6,20 +6,21 @@ import base64
 import gzip
 import json
 import zlib
-from dataclasses import asdict, dataclass, fields, is_dataclass
-from functools import cache
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal
 
 from l0metrics.errors import DataError, NotFoundError
 from l0metrics.files import replacing
 from l0metrics.handles.device import Device
 from l0metrics.metric import METRIC_TYPES, Metric, Sampling
+from l0metrics.recording.untrusted import bounded_json, typed
 
 SUFFIX = ".l0snap"
 FORMAT, VERSION = "l0metrics snapshot", 1
 MOST_BYTES = 128 << 20
 MOST_VALUES = 4_000_000
+MOST_GROUPS = 8192
 _LONGEST_TEXT = 255  # What Level Zero's structs hold.
 
 _Uint32 = Annotated[int, range(2**32)]
@@ -119,11 +120,13 @@ def read(path: Path) -> Snapshot:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise DataError(f"{path} is not a snapshot. `l0metrics snapshot` makes one.")
     try:
-        if (version := _checked(Annotated[int, range(1, 2**32)], document.get("version"), "version")) > VERSION:
+        if (version := typed(Annotated[int, range(1, 2**32)], document.get("version"), "version")) > VERSION:
             raise DataError(f"{path} has snapshot format {version}, and this l0metrics reads {VERSION}. Upgrade it.")
-        snapshot: Snapshot = _checked(Snapshot, document, "snapshot")
+        snapshot: Snapshot = typed(Snapshot, document, "snapshot", _LONGEST_TEXT)
     except ValueError as error:
         raise DataError(f"{path} is damaged: {error}.") from None
+    if len(snapshot.groups) > MOST_GROUPS:
+        raise DataError(f"{path} is too large: a snapshot has at most {MOST_GROUPS:,} groups.")
     return snapshot
 
 
@@ -132,8 +135,8 @@ def _document(path: Path) -> object:
         if not path.is_file():  # Opening a pipe would wait for ever.
             raise NotFoundError(f"There is no file {path}. `l0metrics snapshot` makes one.")
         with gzip.open(path) as file:
-            text = file.read(MOST_BYTES + 1)
-        if len(text) > MOST_BYTES or sum(map(text.count, (b",", b"[", b"{"))) > MOST_VALUES:
+            text = bounded_json(file, MOST_BYTES, MOST_VALUES)
+        if text is None:
             limits = f"{MOST_BYTES >> 20} MiB and {MOST_VALUES:,} values"
             raise DataError(f"{path} is too large: a snapshot unpacks to at most {limits}.")
         return json.loads(text)
@@ -145,26 +148,3 @@ def _document(path: Path) -> object:
 
 def _subset(kind: Any, source: object) -> Any:
     return kind(*(getattr(source, field.name) for field in fields(kind)))
-
-
-@cache
-def _schema(kind: Any) -> dict[str, Any]:
-    return get_type_hints(kind, include_extras=True)
-
-
-def _checked(kind: Any, value: Any, where: str) -> Any:
-    """A JSON value as the annotation `kind` describes it, or a ValueError."""
-    origin, arguments = get_origin(kind), get_args(kind)
-    if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        return kind(*(_checked(hint, value.get(name), f"{where}.{name}") for name, hint in _schema(kind).items()))
-    if origin is tuple and isinstance(value, list):
-        return tuple(_checked(arguments[0], item, f"{where}[{index}]") for index, item in enumerate(value))
-    if kind is bytes and isinstance(value, str):
-        return base64.b64decode(value, validate=True)
-    if kind is str and isinstance(value, str):
-        return value.encode(errors="replace")[:_LONGEST_TEXT].decode(errors="ignore")
-    if origin is Annotated and type(value) is arguments[0] and value in arguments[1]:
-        return value
-    if (origin is Literal and value in arguments) or type(value) is kind:
-        return value
-    raise ValueError(f"{where} cannot be {value!r:.40}")
