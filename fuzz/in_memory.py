@@ -1,0 +1,175 @@
+"""The targets that parse bytes or text."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+import l0metrics as l0
+from l0metrics import text
+from l0metrics.decode import MetricSet, frames, stall
+from l0metrics.decode.aggregate import report_spans
+from l0metrics.decode.equations import DELTA_FUNCTIONS, OPERATIONS, RESULT_TYPES, Item, SetDefinition, parse
+from l0metrics.decode.export import read_export, write_export
+from l0metrics.decode.platforms import PLATFORMS
+from l0metrics.mock import MockGpu
+from l0metrics.registry import expression
+from l0metrics.registry.builtin import BUILT_IN
+from l0metrics.registry.portable import Registry
+
+_SAMPLINGS = ("time", "event")
+_SYMBOLS = {"PlatformIndex": np.uint32(17), "Rate": np.float32(2.5), "Mask": b"\1", "Text": "é"}
+_NOISE = np.random.default_rng(0).bytes(3 * 64)
+_STALL_PLATFORMS = ("bmg", "pvc", "cri")
+# A byte from 128 up stands for a word, so that one mutation gives another valid equation.
+_WORDS = (
+    *OPERATIONS,
+    *("$Self", "GpuDuration", "EuAggrDuration", "#Rate", "#Mask", "i$PreviousContextId", "0", "64", "1.5", "3.e38"),
+    *("rd8@1", "rd16@3", "dw@4", "qw@8", "fl@12", "rd40@16:63", "bm@20,3,9", "0xffffffffffffffff"),
+    *(sigil + name for sigil in ("$", "$$", "prev$$") for name in ("GpuTime", "GpuCoreClocks", "Third")),
+)
+_EQUATIONS = (
+    "dw@0 80 UMUL;;|qw@8;;|rd40@16:63;GpuDuration;100.0|dw@4",
+    "dw@0;;|dw@4;;|bm@20,3,9 fl@12 FADD;$Self prev$$GpuTime FDIV #Rate FMAX;$Self|rd8@1 2 OR",
+)
+
+
+def _use(metric_set: MetricSet, raw: bytes | None) -> None:
+    metric_set.evaluate(raw)
+    if metric_set._definition:
+        metric_set.evaluate(raw, max_values=True)
+        bare = next(iter(frames.split_oa(metric_set._raw if raw is None else raw).values()))
+        summable = metric_set._summable()
+        rows = summable.terms(bare).shape[1]
+        if metric_set.sampling == "time" and rows:
+            summable.finish(report_spans(summable, bare)(np.array([0, rows])))
+            metric_set._ticks(bare)
+
+
+@cache
+def captured(model: str, name: str = "ComputeBasic") -> tuple[bytes, bytes]:
+    """A group's export, and a few of its raw reports, from the mock."""
+    gpu = MockGpu(model)
+    with l0.open(gpu) as runtime:
+        device = runtime.device(0)
+        group = device.metric_group(name)
+        with device.activate(group), group.streamer(1_000_000) as streamer:
+            gpu.run(3_500_000 if name != stall.GROUP_NAME else 1_000_000, read_bytes=1e6)
+            return group._leaves[0]._equations(), bytes(streamer.read())
+
+
+def shortened(export: bytes) -> SetDefinition:
+    """A set with few items, because a fuzzer learns from the number of its runs."""
+    definition, _ = read_export(export)
+    assert definition
+    return replace(definition, metrics=definition.metrics[:8], information=definition.information[:3])
+
+
+def export(data: bytes) -> None:
+    for sampling in _SAMPLINGS:
+        _use(MetricSet.from_export(data, sampling, 64), None if sampling == "time" else _NOISE)
+    repr(MetricSet.from_export(data).metrics)
+
+
+def export_seeds() -> list[bytes]:
+    definitions = [_definition(seed) for seed in equation_seeds()]
+    return [write_export(definition, _NOISE) for definition in definitions]
+
+
+def _definition(data: bytes) -> SetDefinition:
+    """Three bytes of settings, then items apart by |, each with its read, normalization and maximum apart by ;."""
+    delta, bits, result = data[:3].ljust(3, b"\0")
+    spelled = "".join(chr(byte) if byte < 128 else f" {_WORDS[byte % len(_WORDS)]} " for byte in data[3:])
+    items = []
+    for name, parts in zip(("GpuTime", "GpuCoreClocks", "Third", "ContextId"), spelled.split("|"), strict=False):
+        read, normalization, maximum = map(parse, f"{parts};;".split(";")[:3])
+        item = Item(name, stream_read=read, query_read=read, normalization=normalization, max_value=maximum)
+        kinds = {"delta": DELTA_FUNCTIONS[delta % 7], "delta_bits": bits, "result_type": RESULT_TYPES[result % 4]}
+        items.append(replace(item, information=True, type="value") if name == "ContextId" else replace(item, **kinds))
+    return SetDefinition("Fuzzed", "", _SYMBOLS, tuple(items[:3]), tuple(items[3:]))
+
+
+def equations(data: bytes) -> None:
+    definition = _definition(data)
+    for sampling in reversed(_SAMPLINGS):
+        _use(MetricSet(definition, sampling, 64), _NOISE)
+
+
+def equation_seeds() -> list[bytes]:
+    return [settings + spelled.encode() for settings in (b"\1\x20\3", b"\6\x40\1") for spelled in _EQUATIONS]
+
+
+@cache
+def _small_sets() -> tuple[MetricSet, MetricSet]:
+    return MetricSet(_definition(equation_seeds()[0]), "time", 64), MetricSet(None)
+
+
+def tile_frames(data: bytes) -> None:
+    stalls = data[:4] == frames.join_stall([b""])[:4]
+    with suppress(l0.Error):
+        assert 0 <= frames.whole_frames(memoryview(data), stalls=stalls) <= len(data)
+    tiles = (frames.split_stall if stalls else frames.split_oa)(data)
+    assert sum(map(len, tiles.values())) <= len(data)
+    _small_sets()[stalls].evaluate(data)
+
+
+def frame_seeds() -> list[bytes]:
+    reads = ([_NOISE], [_NOISE[:64], b"", _NOISE])
+    return [join(tiles) * count for join in (frames.join_oa, frames.join_stall) for count, tiles in enumerate(reads, 1)]
+
+
+@cache
+def _mock_sets() -> list[MetricSet]:
+    return [MetricSet.from_export(captured(model)[0], kind) for kind in _SAMPLINGS for model in ("bmg", "tgl")]
+
+
+def reports(data: bytes) -> None:
+    """The last byte picks the set. Unless it is 128 or more, the rest is filled up to whole reports."""
+    choice, raw = int.from_bytes(data[-1:], "little"), data[:-1]
+    metric_set = _mock_sets()[choice % 4]
+    _use(metric_set, raw + bytes(-len(raw) % metric_set.report_size * (choice < 128)))
+
+
+def report_seeds() -> list[bytes]:
+    return [captured(model)[1] + bytes([choice]) for choice, model in enumerate(("bmg", "tgl") * 2)]
+
+
+def stalls(data: bytes) -> None:
+    """The last byte picks the layout, and whether to fill up the last record."""
+    choice, raw = int.from_bytes(data[-1:], "little"), data[:-1]
+    raw += bytes(-len(raw) % stall.RECORD_SIZE * (choice < 128))
+    platform = _STALL_PLATFORMS[choice % 3]
+    table = MetricSet(None, platform=platform).evaluate(raw)
+    repr(stall.merge([table, table]))
+    for records in frames.split_stall(raw).values():
+        stall.dropped(records, PLATFORMS[platform].stall_layout)
+
+
+def stall_seeds() -> list[bytes]:
+    records = captured("bmg", stall.GROUP_NAME)[1][:256]
+    return [raw + bytes([choice]) for choice in range(3) for raw in (records, frames.join_stall([records] * 4))]
+
+
+def expressions(data: bytes) -> None:
+    """Each line defines a metric, which later lines can use as m0, m1 and so on."""
+    registry = Registry()
+    for number, line in enumerate(data.decode(errors="surrogateescape").split("\n")[:8]):
+        tree = registry.register(f"m{number % 4}", line).sources[0].tree
+        expression.spell(tree)
+        expression.evaluate(tree, lambda _: np.arange(3))
+
+
+def expression_seeds() -> list[bytes]:
+    built_in = [source.expression for metric in BUILT_IN for source in metric.sources][::10]
+    return [line.encode() for line in (*built_in, "-(A + 1e3) / gpu.busy\nm0 * m0 - 0x10\nm1 / (m0 - .5)")]
+
+
+def duration(data: bytes) -> None:
+    nanoseconds = text.parse_duration(data.decode(errors="surrogateescape"))
+    assert nanoseconds >= 0
+    text.duration(nanoseconds)
+
+
+def duration_seeds() -> list[bytes]:
+    return [spelled.encode() for spelled in ("1ms", "2.5 s", " 8H", ".5min", "100µs", "876000h")]
