@@ -98,6 +98,7 @@ def test_a_region_that_is_never_left_keeps_no_driver_open():
     gpu = MockGpu()
     with l0.profile("ComputeBasic", device=l0.open(gpu).device()) as prof:
         (context := copy_context()).run(prof.region("endless").__enter__)
+        gpu.run(5_000_000)
     del prof
     gc.collect()
     assert len(context)
