@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench intel pti tools generate
+.PHONY: demo test lint bench soak fuzz intel pti tools generate
 
 # Profile an example: on an Intel GPU if there is one, else on the mock.
 demo: .venv/installed
@@ -18,6 +18,14 @@ lint: .venv/installed-test .venv/installed-lint
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
+
+# Ten minutes of capture and 1,000 short profiles on the real driver.
+soak: intel
+	$(BIN)/python -m benchmarks.soak
+
+# Five minutes on each parser. See docs/limits.md.
+fuzz: .venv/installed-fuzz
+	$(BIN)/python -m fuzz
 
 # Add .venv/bin/python-intel, which sees Intel's real driver on a simulated kernel. See native/xe-sim/README.md.
 intel: .venv/installed
@@ -46,7 +54,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/tools-installed: Makefile | $(BIN)/python
-	$(BIN)/python -m pip install --quiet torch==2.13.0 duckdb perfetto playwright protobuf viztracer==1.1.1
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0 duckdb perfetto playwright protobuf viztracer==1.1.1
 	@touch $@
 
 .venv/pti/installed: | $(BIN)/python
