@@ -24,7 +24,7 @@ soak: intel
 	$(BIN)/python -m benchmarks.soak
 
 # Five minutes on each parser. See docs/limits.md.
-fuzz: .venv/installed-fuzz
+fuzz: .venv/installed-test .venv/installed-fuzz
 	$(BIN)/python -m fuzz
 
 # Add .venv/bin/python-intel, which sees Intel's real driver on a simulated kernel. See native/xe-sim/README.md.

@@ -136,3 +136,19 @@ def test_a_temporary_recording_is_deleted_with_its_object(l0_mock, tmp_path, mon
     assert list(tmp_path.iterdir())
     prof.recording.close()
     assert not list(tmp_path.iterdir())
+
+
+def test_the_rates_of_several_gpus_add_up():
+    gpu = MockGpu("bmg,bmg")
+    with l0.profile("ComputeBasic", device="all", backend=gpu) as prof, prof.region("copy"):
+        gpu.run(500 * MS, read_bytes=1e11)  # On each.
+    assert prof.recording.summary()["GPU_MEMORY_BYTE_READ_RATE"][1] == pytest.approx(400, rel=0.01)
+
+
+def test_stall_samples_count_every_reason():
+    gpu = MockGpu()
+    with l0.profile("stalls", backend=gpu) as prof:
+        gpu.run(20 * MS, active_percent=60, stall_percent=20, stalls={0x40: {"SbidStall": 1}})
+    summary = prof.recording.summary()
+    assert summary["samples"][0] == pytest.approx(4 * summary["SbidStall"][0], rel=0.01)
+    assert summary["samples"][0] > 0
