@@ -126,6 +126,8 @@ class Catalog:
     def _lack(self, name: str) -> Error:
         lacks = f"{self.device.name} lacks {name}"
         if name == "telemetry" or (name in metrics and not metrics[name].sources):
+            if obstacle := self.device._sensor_obstacle():
+                return obstacle.error(f"Cannot measure {name} on {self.device.name}")
             return UnsupportedError(f"{lacks}: Sysman offers this user no such sensor. Some need root.")
         if obstacle := self.device._source_obstacle(stalls=name == "stalls"):
             return obstacle.error(f"Cannot measure {name} on {self.device.name}")

@@ -142,6 +142,8 @@ def _plan(device: Device, mode: _Mode, failed: str) -> list[tuple[_Pin, Range]]:
     needed = mode.kinds[0]
     clocks = [(control, control.read()) for control in device._clock_controls()]
     if not any(clock.kind == needed for _, clock in clocks):
+        if obstacle := device._sensor_obstacle():
+            raise obstacle.error(failed)
         raise UnsupportedError(f"{failed}: its driver shows no {needed} clock.")
     changes = []
     for control, clock in clocks:

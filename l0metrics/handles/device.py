@@ -167,6 +167,10 @@ class Device(Handle, ABC):
         with group._in_use():
             return group
 
+    def _sensor_obstacle(self) -> Obstacle | None:
+        """What keeps all sensors and clocks from us, if the backend knows."""
+        return None
+
     def _source_obstacle(self, *, stalls: bool) -> Obstacle | None:
         """Why the driver lists no stall sampling, or no OA counters. None if it does list them."""
         if any(group._samples_stalls == stalls for group in self._groups or ()):

@@ -25,7 +25,7 @@ from l0metrics.levelzero.extensions import extensions_of
 from l0metrics.levelzero.group import LevelZeroMetricGroup
 from l0metrics.levelzero.raw import RawApi
 from l0metrics.levelzero.stream import STALL_UNIT_BUSY
-from l0metrics.levelzero.sysman import Sysman
+from l0metrics.levelzero.sysman import Sysman, old_loader_obstacle
 from l0metrics.levelzero.trace import native_trace
 
 _TOO_OLD = Obstacle(
@@ -104,6 +104,9 @@ class LevelZeroDevice(Device):
         if not handles:
             raise self._why_no_groups().error(failed)
         return [LevelZeroMetricGroup(self, handle) for handle in handles]
+
+    def _sensor_obstacle(self) -> Obstacle | None:
+        return old_loader_obstacle(self._driver.api)
 
     def _why_no_groups(self) -> Obstacle:
         host = self._machine.host()
