@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from l0metrics import checks, text
+from l0metrics.analysis.roofline import RATES
 from l0metrics.errors import UsageError, warn
 from l0metrics.metric import Aggregation, Metric, aggregation_of
 from l0metrics.recording import columns
@@ -31,6 +32,7 @@ _MAIN = (
     *("gpu.busy", "xve.active", "xve.stall", "xve.occupancy", "xmx.active"),
     *("memory.read_bytes", "memory.write_bytes", "memory.bandwidth", "l3.hit_rate"),
     *FLOP_METRICS,
+    *RATES,
     _CLOCK,
     *STALL_REASONS,
 )

@@ -15,8 +15,8 @@ from rich.text import Text
 from l0metrics import checks, text
 from l0metrics.capture.program import Program
 from l0metrics.capture.recorder import Outcome, Recorder
-from l0metrics.cli import options, output
-from l0metrics.cli.screen import Overview, last_second
+from l0metrics.cli import options, output, screen
+from l0metrics.cli.overview import Overview, last_second
 from l0metrics.errors import Error
 from l0metrics.recording.recording import Recording
 
@@ -48,7 +48,7 @@ def stat(program: tuple[str, ...], as_json: bool, **settings: Any) -> None:
         if recording and as_json:
             output.print_json(Overview(recording).document(exit_status=outcome.status))
         elif recording:
-            Overview(recording).show(output.console(stderr=True), _MOST_REGIONS)
+            screen.show(Overview(recording), output.console(stderr=True), _MOST_REGIONS)
 
 
 @click.command(context_settings=options.TAKES_PROGRAM)

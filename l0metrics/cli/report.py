@@ -10,7 +10,8 @@ from l0metrics.analysis.hot_spots import hot_spots
 from l0metrics.analysis.limits import Limit
 from l0metrics.cli import gate, options, output
 from l0metrics.cli.hot_spots import show as show_hot_spots
-from l0metrics.cli.screen import Overview
+from l0metrics.cli.overview import Overview
+from l0metrics.cli.screen import show
 from l0metrics.errors import UsageError
 from l0metrics.formats.documents import rows_of
 from l0metrics.formats.kernels import with_kernels
@@ -67,7 +68,7 @@ def report(
         if not as_json and page is None:
             screen = output.console()
             if spots is None:
-                Overview(recording, metrics, by, dict(peaks)).show(screen)
+                show(Overview(recording, metrics, by, dict(peaks)), screen)
             else:
                 show_hot_spots(screen, spots, recording.warnings)
         status, results = gate.judge(recording, limits, backend) if limits else (0, None)

@@ -3,6 +3,8 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
+import l0metrics as l0
+from l0metrics.mock import MockGpu
 from tests.analysis.test_diff import record
 
 NAME = "<b>*a*|`b` @you [c](d)"
@@ -39,3 +41,17 @@ def test_names_stay_text_in_markdown(cli):
     assert "<code>&lt;b&gt;*a*|`b` @you [c](d)</code></td>" in page
     assert not any(tag in page for tag in ("<b>", "<em>", "<a "))
     assert "simulated" in page
+
+
+def test_rooflines_are_compared(cli):
+    for name, duration_ns in (("slow.l0m", 200_000_000), ("fast.l0m", 100_000_000)):
+        gpu = MockGpu()
+        with l0.profile("roofline", output=name, backend=gpu):
+            gpu.run(duration_ns, read_bytes=22.8e9, flop={"fp32": 45.6e9})
+    rows = json.loads(cli("diff", "slow.l0m", "fast.l0m", "--json").stdout)["roofline"]
+    assert [row["recording"] for row in rows] == ["old", "new"]
+    assert [row["share"] for row in rows] == pytest.approx([25, 50], rel=0.02)  # Of 456 GB/s.
+    for form in ([], ["--markdown"]):
+        printed = cli("diff", "slow.l0m", "fast.l0m", *form).stdout.replace("\\", "")
+        assert all(words in printed for words in ("flop.rate.fp32", "intensity", "GFLOP/s"))
+        assert "fp16" not in printed
