@@ -139,7 +139,7 @@ USE = {
         "context": lambda s, h: h.context,
     },
     "group": GROUP_USES,
-    "event group": GROUP_USES,
+    "event group": {name: use for name, use in GROUP_USES.items() if name != "markers"},
     "programmed group": GROUP_USES,
     "activation": {"enter": lambda s, h: h.__enter__()},
     "streamer": {
