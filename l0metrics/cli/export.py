@@ -32,5 +32,5 @@ def export(
     kind: str | None,
     overwrite: bool,
 ) -> None:
-    """Write recordings as .csv, .json, .parquet or a Perfetto trace (.trace.json)."""
+    """Write recordings as .csv, .json, .parquet or a Perfetto trace (.trace.json). For a page, see report --html."""
     export_as(kind, files, output, Selection(metrics, every_ns, region, summary), merge, overwrite)

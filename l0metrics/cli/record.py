@@ -40,7 +40,10 @@ clocks = click.option("--clocks", metavar="MODE", help="Pin the clocks meanwhile
 @options.as_json
 @click.argument("program", nargs=-1, required=True)
 def stat(program: tuple[str, ...], as_json: bool, **settings: Any) -> None:
-    """Run PROGRAM and show on one screen what the GPU did meanwhile. The exit status is PROGRAM's."""
+    """Run PROGRAM and show on one screen what the GPU did meanwhile. The exit status is PROGRAM's.
+
+    Options go before PROGRAM: all that follows it is PROGRAM's own.
+    """
     outcome = _recorder(**settings, may_rerun=settings["repeat"] > 1).run(
         Program(program, _STANDARD_ERROR if as_json else None)
     )
@@ -64,6 +67,8 @@ def stat(program: tuple[str, ...], as_json: bool, **settings: Any) -> None:
 @click.argument("program", nargs=-1)
 def record(program: tuple[str, ...], **settings: Any) -> None:
     """Record the GPU while PROGRAM runs, or else until Ctrl-C. The exit status is PROGRAM's.
+
+    Options go before PROGRAM: all that follows it is PROGRAM's own.
 
     Metrics that no one group holds take several runs of PROGRAM. It says beforehand how many.
 

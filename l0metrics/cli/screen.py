@@ -65,7 +65,9 @@ def _show_heading(overview: Overview, screen: Console) -> None:
     devices = overview.recording.devices
     names = ", ".join(dict.fromkeys(device.name for device in devices))
     groups, period_ns = " + ".join(overview.groups), overview.period_ns
-    count = f"{len(devices)} x " if len(devices) > 1 and "," not in names else ""
+    # A rank's tile appears as a device of its own, but shares its card's address.
+    cards = {(run.info.host, s.device.pci_address or s.device.index) for run in overview.runs for s in run.streams}
+    count = f"{len(cards)} x " if len(cards) > 1 and "," not in names else ""
     every = f" every {text.duration(period_ns)}" if period_ns else ""
     screen.print(text.printable(f"{count}{names}: {groups}{every}"), style="bold")
     if overview.timeless:
@@ -104,3 +106,6 @@ def _show_origin(overview: Overview, screen: Console) -> None:
     drivers = ", ".join(dict.fromkeys(device.driver_version for device in overview.recording.devices))
     where = hosts[0] if len(hosts) == 1 else f"{len(hosts)} hosts"
     screen.print(text.printable(f"Recorded on {where}, with driver {drivers or 'unknown'}"))
+    files = len(overview.recording._files)
+    if files > 1 and all(run.info.rank is None for run in overview.runs):
+        screen.print(f"These {files} files are merged. To compare two, use `l0metrics diff`.", style="yellow")

@@ -72,3 +72,18 @@ def test_each_place_has_a_row_on_a_narrow_screen_without_notes_on_power(capsys, 
     rows = re.findall(r"^(\(all\)|solve) +\S+ +0 +(\d) .*B/s$", screen, re.MULTILINE)
     assert rows == [("(all)", "0"), ("(all)", "1"), ("solve", "0"), ("solve", "1")]
     assert "too short for the sensors" not in screen
+
+
+def test_report_says_that_it_merges_files(cli):
+    for name in ("a.l0m", "b.l0m"):
+        cli("record", "-o", name, "--", "sleep", "0.02")
+    assert "2 files are merged" in cli("report", "a.l0m", "b.l0m").stdout
+    assert "merged" not in cli("report", "a.l0m").stdout
+
+
+def test_tiles_of_one_card_count_as_one_gpu(cli, monkeypatch):
+    monkeypatch.setenv("ZE_FLAT_DEVICE_HIERARCHY", "FLAT")
+    gpu = MockGpu("pvc,pvc")
+    with l0.profile(device="all", output="run.l0m", backend=gpu):
+        gpu.run(10**7)
+    assert cli("report", "run.l0m").stdout.startswith("2 x Intel")
