@@ -10,7 +10,7 @@ from l0metrics.metric import Metric
 from l0metrics.recording.streams import Stream
 from l0metrics.registry.builtin import PRESETS
 from l0metrics.registry.expression import Expression, names_in
-from l0metrics.registry.portable import formula, metrics, portable_names
+from l0metrics.registry.portable import all_formulas, formula, metrics, portable_names
 
 Names = str | Iterable[str] | None
 
@@ -28,16 +28,15 @@ def inputs(expressions: Iterable[Expression]) -> list[str]:
 def direct(streams: Sequence[Stream]) -> dict[str, Metric]:
     """The hardware metrics, then the portable ones that follow from one stream."""
     hardware = {name: metric for stream in streams for name, metric in stream.metrics.items()}
-    kinds = {(stream.device.family, tuple(stream.metrics)): stream for stream in streams}
-    served = {name for stream in kinds.values() for name in formulas(stream, portable_names())}
+    kinds = {(stream.device.family, frozenset(stream.metrics)) for stream in streams}
+    served = {name for family, names in kinds for name in all_formulas(family, names)}
     return hardware | {metric.name: metric._column for metric in metrics if metric.name in served}
 
 
 def composites(streams: Sequence[Stream]) -> dict[str, Expression]:
     """Metrics that need several streams, such as FLOP per joule, over those that need one."""
     known = direct(streams)
-    found = {metric.name: formula(metric.name, "", known) for metric in metrics if metric.name not in known}
-    return {name: expression for name, expression in found.items() if expression is not None}
+    return {name: expression for name, expression in all_formulas("", frozenset(known)).items() if name not in known}
 
 
 def available(streams: Sequence[Stream]) -> dict[str, Metric]:

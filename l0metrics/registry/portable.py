@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 from typing import get_args
 
 from l0metrics import text
@@ -114,6 +115,17 @@ metrics = Registry()
 
 def portable_names() -> list[str]:
     return [metric.name for metric in metrics]
+
+
+def all_formulas(family: str, hardware: frozenset[str]) -> Mapping[str, Expression]:
+    """Every portable metric that follows from these hardware metrics."""
+    return _all_formulas(family, hardware, tuple(metrics))
+
+
+@lru_cache(maxsize=64)
+def _all_formulas(family: str, hardware: frozenset[str], known: tuple[PortableMetric, ...]) -> Mapping[str, Expression]:
+    found = {metric.name: formula(metric.name, family, hardware) for metric in known}
+    return {name: expression for name, expression in found.items() if expression is not None}
 
 
 def formula(name: str, family: str, hardware: Collection[str]) -> Expression | None:
