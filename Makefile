@@ -8,7 +8,9 @@ demo: .venv/installed
 	$(BIN)/python examples/profile_regions.py
 
 # Tests that need the real driver skip until `make intel` has run.
+# They start hundreds of Pythons, each of which would compile the package if PYTHONDONTWRITEBYTECODE is set.
 test: .venv/installed-test
+	$(BIN)/python -m compileall -q l0metrics
 	$(BIN)/python -m pytest -n auto
 
 lint: .venv/installed-test .venv/installed-lint

@@ -21,7 +21,8 @@ class Program:
 
     def __init__(self, command: Sequence[str], stdout: int | None = None) -> None:
         if shutil.which(command[0]) is None:
-            reason = "it is not executable" if Path(command[0]).exists() else "there is no such program"
+            unfit = "it is not executable. For a script, name its interpreter first"
+            reason = unfit if Path(command[0]).exists() else "there is no such program"
             raise NotFoundError(f"Cannot run {command[0]}: {reason}.")
         self.command = command
         self._stdout = stdout

@@ -21,7 +21,7 @@ _MERGE_EVERY = 64
 def stall_table(runs: Sequence[Run], region: str | None) -> Table:
     streams = [(run, stream) for run in runs for stream in run.streams if isinstance(stream, StallStream)]
     if not streams:
-        raise NotFoundError('This recording has no stall samples. Record them with the preset "stalls".')
+        raise NotFoundError('This recording has no stall samples. Record them with the preset "stalls" (-m stalls).')
     names = dict.fromkeys(name for _, stream in streams for name in stream.metrics)
     pieces = [{name: np.empty(0, np.uint64) for name in names}]
     times = time_in(runs, region)
