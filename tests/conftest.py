@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,9 @@ from hypothesis import settings
 
 REPO = Path(__file__).resolve().parent.parent
 PYTHON_INTEL = Path(sys.executable).with_name("python-intel")
+
+# A background job inherits an ignored SIGINT, and so would the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None)
 settings.load_profile("quick")

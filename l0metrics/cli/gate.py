@@ -10,18 +10,13 @@ import click
 
 from l0metrics import text
 from l0metrics.analysis.limits import Limit, Result, check, exit_status
+from l0metrics.cli.options import Parsed
 from l0metrics.recording.recording import Recording
-
-
-def limit(spelled: str) -> Limit:
-    """An option's type. Click shows its name in the help, and its ValueError to the user."""
-    return Limit.parse(spelled)
-
 
 fail_on = click.option(
     "--fail-on",
     "limits",
-    type=limit,
+    type=Parsed("limit", Limit.parse),
     multiple=True,
     help="Exit with 1 if this is so, as in 'xve.active<70' or 'REGION:xve.active<70', and with 2 if it is unknown.",
 )

@@ -8,15 +8,27 @@ from typing import Any, TypeVar
 import click
 
 from l0metrics import text
+from l0metrics.errors import Error
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 TAKES_PROGRAM = {"allow_interspersed_args": False}
 
 
-def duration(spelled: str) -> int:
-    """An option's type. Click shows its name in the help, and its ValueError to the user."""
-    return text.parse_duration(spelled)
+class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """An option's type that shows our parser's own message."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except Error as error:
+            self.fail(str(error), param, ctx)
+
+
+duration = Parsed("duration", text.parse_duration)
 
 
 def _split_names(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str] | None:

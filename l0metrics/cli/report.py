@@ -22,8 +22,7 @@ from l0metrics.recording.summary import KEYS
 _USUAL_TOP = 10
 
 
-def peak(spelled: str) -> tuple[str, float]:
-    """An option's type. Click shows its name in the help, and its ValueError to the user."""
+def _parse_peak(spelled: str) -> tuple[str, float]:
     name, _, value = spelled.partition("=")
     try:
         return name.strip(), float(value)
@@ -36,7 +35,13 @@ def peak(spelled: str) -> tuple[str, float]:
 @options.metrics
 @click.option("--by", multiple=True, type=click.Choice(KEYS[1:], case_sensitive=False), help="Split the rows further.")
 @click.option("--kernels", metavar="TRACE", help="A row per kernel of this torch.profiler or unitrace trace.")
-@click.option("--peak", "peaks", type=peak, multiple=True, help="Your own peak, as in fp32=14e12 or memory=456e9.")
+@click.option(
+    "--peak",
+    "peaks",
+    type=options.Parsed("peak", _parse_peak),
+    multiple=True,
+    help="Your own peak, as in fp32=14e12 or memory=456e9.",
+)
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Rank the N instructions that stall most.")
 @click.option("--kernel-map", metavar="FILE", help="Kernels' names, bases and sizes, to turn addresses into offsets.")
 @click.option("--html", "page", metavar="FILE", help="Write one page that works offline, in place of the screen.")

@@ -129,7 +129,7 @@ def _rows(members: Sequence[_Member], paths: list[str], wanted: _Wanted) -> dict
     runs = list(dict.fromkeys(run for run, _ in members))
     calls, duration_ns = _calls_and_durations(runs, paths)
     # Reports, stall samples and sensor readings are different things to count.
-    main = columns.main_streams(list(watched))
+    main = set(columns.main_streams(list(watched)))
     nothing = Totals({}, *np.zeros((4, len(paths))))  # For a rank that got no counters.
     counted = [part.totals for part in parts if part.stream in main] or [nothing]
     values = {name: _combine(metric, parts, len(paths)) for name, metric in wanted.direct.items()}

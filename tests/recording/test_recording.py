@@ -152,3 +152,8 @@ def test_stall_samples_count_every_reason():
     summary = prof.recording.summary()
     assert summary["samples"][0] == pytest.approx(4 * summary["SbidStall"][0], rel=0.01)
     assert summary["samples"][0] > 0
+
+
+def test_a_roofline_without_operations_is_refused(path):
+    with pytest.raises(l0.NotFoundError, match="Record with -m roofline"):
+        l0.load(path).summary("roofline")
