@@ -11,7 +11,7 @@ demo: .venv/installed
 # They start hundreds of Pythons, each of which would compile the package if PYTHONDONTWRITEBYTECODE is set.
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q l0metrics
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .
