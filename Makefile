@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+
+# Modules are compiled at their first import, and the tests start hundreds of Pythons.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench soak fuzz intel pti tools generate
 
@@ -8,10 +12,9 @@ demo: .venv/installed
 	$(BIN)/python examples/profile_regions.py
 
 # Tests that need the real driver skip until `make intel` has run.
-# They start hundreds of Pythons, each of which would compile the package if PYTHONDONTWRITEBYTECODE is set.
+# The slowest run only with CI=true.
 test: .venv/installed-test
-	$(BIN)/python -m compileall -q l0metrics
-	$(BIN)/python -m pytest -n auto --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .
@@ -48,17 +51,17 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	@touch $@
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(INSTALL) --editable '.[$*]'
 	@touch $@
 
 .venv/tools-installed: Makefile | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0 duckdb perfetto playwright protobuf viztracer==1.1.1
+	$(INSTALL) torch==2.13.0 duckdb perfetto playwright protobuf viztracer==1.1.1
 	@touch $@
 
 .venv/pti/installed: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-deps --ignore-installed --prefix $(@D) intel-pti==1.2.0 intel-cmplr-lib-rt
+	$(INSTALL) --no-deps --ignore-installed --prefix $(@D) intel-pti==1.2.0 intel-cmplr-lib-rt
 	@touch $@

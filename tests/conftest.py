@@ -62,6 +62,8 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and os.environ.get("CI") != "true":
+        pytest.skip("slow: runs with CI=true")
     if item.get_closest_marker("mdapi"):
         require_mdapi()
     if item.get_closest_marker("intel"):

@@ -36,6 +36,7 @@ def test_examples_run(example, tmp_path):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "sh")], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_shell_blocks_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     run_on_the_mock(["sh", "-ec", "\n".join(blocks(page, "sh"))], tmp_path)

@@ -10,8 +10,10 @@ AS_ON_WINDOWS = """
 import fnmatch, importlib, sys
 
 # These choose their implementation by the real system as they load, so they go first.
-import ctypes.util, random, shutil, subprocess, tempfile, uuid
+import ctypes.util, platform, random, shutil, subprocess, tempfile, uuid
 import click, numpy
+
+platform.uname()
 
 NAMES = {
     "os": '''fork* register_at_fork get*uid get*gid getgroups getpg* set*id killpg sched_* posix_* pread* pwrite*

@@ -32,6 +32,7 @@ def row(table, region, metric="duration_ns"):
     return {name: table[name][at] for name in table}
 
 
+@pytest.mark.slow
 def test_false_alarms_are_rare_and_regressions_are_caught():
     """Ten calls a run, whose durations and bytes vary by 3%. To save time, a run is in several pairs."""
     usual = [record({"step": [100] * 10}, seed=seed, noise=0.03) for seed in range(40)]

@@ -122,6 +122,7 @@ def test_without_a_program_it_shows_live_figures_until_a_signal():
     assert l0.load("run.l0m").complete
 
 
+@pytest.mark.slow
 def test_a_killed_recorder_loses_at_most_the_last_second():
     def kill(seed):
         name = f"{seed}.l0m"
@@ -139,6 +140,7 @@ def test_a_killed_recorder_loses_at_most_the_last_second():
         assert list(pool.map(kill, range(20))) == [(False, True, True)] * 20
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_what_fitted_and_lets_the_program_finish():
     can_mount = shutil.which("unshare") and subprocess.run(["unshare", "-rm", "true"]).returncode == 0
     if not can_mount:  # The kernel's policy, which no setup of ours can change.
@@ -187,6 +189,7 @@ def mpi(masks, *options, sleep="0.1"):
     return subprocess.run(command, capture_output=True, text=True, timeout=100, stdin=subprocess.DEVNULL)
 
 
+@pytest.mark.slow
 def test_four_ranks_on_two_gpus_have_two_samplers(cli):
     done = mpi("0011", "--backend", "mock:bmg,bmg", sleep="1.5 + (rank == 3)")
     assert done.returncode == 0, done.stderr

@@ -151,6 +151,7 @@ def test_unitrace(opened, reference):
         assert "compute-bound" in page.inner_text("#verdicts")
 
 
+@pytest.mark.slow
 def test_a_million_reports_make_a_small_page_with_their_peaks(tmp_path):
     """Two tiles, with noise so that the values need their digits."""
     usual = [("usual", 500, {"busy_percent": 50, "read_bytes": 1e10, "noise": 0.01})] * 50
