@@ -81,13 +81,13 @@ class Timeline:
 
     def pieces(self) -> Iterator[Table]:
         """The rows of one stream after the other's, in tables of bounded size."""
-        for run, open_time in time_in(self.runs, self.region).items():
+        for number, (run, open_time) in enumerate(time_in(self.runs, self.region).items()):
             during = open_time.clipped(run.start_ns + self._first, min(run.start_ns + self._last, FOR_EVER))
             for stream in (stream for stream in run.streams if stream in self._formulas):
                 formulas = self._formulas[stream]
                 read = self._reports if self._step is None else self._intervals
                 for rows, hardware in read(run, stream, during, columns.inputs(formulas.values())):
-                    rows |= {"device": stream.device.index, "tile": stream.info.tile, "run": self.runs.index(run)}
+                    rows |= {"device": stream.device.index, "tile": stream.info.tile, "run": number}
                     rows |= {name: _apply(expression, hardware) for name, expression in formulas.items()}
                     yield self._table(rows, len(rows["time_ns"]))
 
