@@ -28,10 +28,10 @@ class Guest:
     def save(self, *, complete: bool = False) -> None:
         """Wait until the recorder has saved the present moment, and copy its file."""
         now_ns, deadline = time.monotonic_ns(), time.monotonic() + _PATIENCE_SECONDS
-        while not self._has_reached(now_ns) and time.monotonic() < deadline:
+        while not (reached := self._has_reached(now_ns)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         with self._theirs.read() as runs:
-            self._output.writer.copy(runs[-1].connection, complete=complete)
+            self._output.writer.copy(runs[-1].connection, complete=complete and reached)
 
     def __enter__(self) -> Guest:
         return self

@@ -10,6 +10,7 @@ from pathlib import Path
 from l0metrics import checks
 from l0metrics.errors import NotFoundError, UsageError
 from l0metrics.formats.unitrace import DEVICE_FILE, import_metrics
+from l0metrics.recording.format import is_logged
 from l0metrics.recording.reader import File
 from l0metrics.recording.recording import Recording
 
@@ -41,6 +42,8 @@ def load(path_or_paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> 
 
 
 def _is_other_format(path: Path) -> bool:
+    if is_logged(path):
+        return False  # Closing the file would drop the locks that SQLite holds on it for this process.
     try:
         with path.open("rb") as file:
             return file.read(len(_SQLITE)) != _SQLITE

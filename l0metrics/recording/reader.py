@@ -6,6 +6,7 @@ import os
 import sqlite3
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -30,6 +31,7 @@ from l0metrics.recording.format import (
     StreamInfo,
     check_times,
     from_json,
+    is_logged,
     stored_data,
 )
 from l0metrics.recording.regions import Region, regions_from_edges
@@ -38,6 +40,8 @@ from l0metrics.recording.untrusted import typed
 
 MOST_RUNS = 100_000
 MOST_REGION_DEPTH = 4096
+_PATIENCE_SECONDS = 2
+_POLL_SECONDS = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +111,9 @@ class File:
                 return
             if not self.path.is_file():
                 raise NotFoundError(f"There is no file {self.name}.")
-            logged = Path(f"{self.path.resolve()}-wal").exists()
+            connection, logged = self._connect()
             with ExitStack() as scope:
-                runs = self._runs(scope.enter_context(closing(self._connect(logged))))
+                runs = self._runs(scope.enter_context(closing(connection)))
                 # A finished file stays open, so that we keep its contents even if it is replaced. An unfinished
                 # one does not: its writer could not merge the log while a reader is connected.
                 if not logged:
@@ -117,16 +121,25 @@ class File:
                     self._finished = runs
                 yield runs
 
-    def _connect(self, logged: bool) -> sqlite3.Connection:
-        """Connect without writing anywhere. Only a file with a log can still change."""
-        uri = f"{self.path.as_uri()}?{'mode=ro&readonly_shm=1' if logged else 'immutable=1'}"
+    def _connect(self) -> tuple[sqlite3.Connection, bool]:
+        """A connection that writes nowhere, and whether the file has a log. Only then can it still change."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while is_logged(self.path):
+            try:
+                return self._begin("mode=ro&readonly_shm=1"), True
+            except sqlite3.OperationalError:  # Its writer may be setting the log up, or taking it away.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_POLL_SECONDS)
+        return self._begin("immutable=1"), False
+
+    def _begin(self, options: str) -> sqlite3.Connection:
+        uri = f"{self.path.as_uri()}?{options}"
         connection = sqlite3.connect(uri, uri=True, check_same_thread=False, isolation_level=None)
         try:
             connection.executescript("PRAGMA trusted_schema = off; BEGIN; SELECT count(*) FROM sqlite_master;")
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             connection.close()
-            if logged and isinstance(error, sqlite3.OperationalError):
-                return self._connect(logged=False)  # Without its index the log is useless, but the file is whole.
             if "not a database" in str(error):
                 raise DataError(f"{self.name} is not an l0metrics recording.") from None
             raise

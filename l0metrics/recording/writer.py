@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from l0metrics.errors import DataError
 from l0metrics.files import replacing
 from l0metrics.gpu import DeviceInfo
 from l0metrics.metric import Metric
-from l0metrics.recording.format import APPLICATION_ID, SCHEMA, VERSION, RunInfo, StreamInfo, row_type, to_json
+from l0metrics.recording.format import APPLICATION_ID, SCHEMA, VERSION, RunInfo, StreamInfo, logs_of, row_type, to_json
 from l0metrics.table import Column
 
 # Large pages suit blobs.
@@ -25,9 +26,11 @@ PRAGMA user_version = {VERSION};
 {SCHEMA}
 """
 # A checkpoint at every commit keeps the main file whole by itself, should it be copied without its log after a crash.
-_SETTINGS = "PRAGMA journal_mode = wal; PRAGMA synchronous = normal; PRAGMA wal_autocheckpoint = 1;"
+_SETTINGS = "PRAGMA synchronous = normal; PRAGMA wal_autocheckpoint = 1;"
 # Nobody will open a temporary file after a crash, and saving it safely is half of the sampler's work.
 _UNSAFE_SETTINGS = "PRAGMA synchronous = off; PRAGMA wal_autocheckpoint = 256;"
+_CLOSING_TRIES = 40
+_CLOSING_PAUSE_SECONDS = 0.005
 
 
 class Writer:
@@ -102,11 +105,13 @@ class Writer:
 
     def close(self) -> None:
         """Leave one file, which opens from a read-only folder."""
-        # This fails on a full disk and beside a reader. The file then stays in WAL mode, which opens as well.
-        with suppress(sqlite3.Error):
-            self._connection.rollback()
-            self._connection.execute("PRAGMA busy_timeout = 200")
-            self._connection.execute("PRAGMA journal_mode = delete")
+        # This fails on a full disk and beside a slow reader. The file then keeps its logs, and opens as well.
+        for _ in range(_CLOSING_TRIES):  # SQLite's own busy timeout does not apply here.
+            with suppress(sqlite3.Error):
+                self._connection.rollback()
+                self._connection.executescript("PRAGMA locking_mode = exclusive; PRAGMA journal_mode = delete;")
+                break
+            time.sleep(_CLOSING_PAUSE_SECONDS)
         self._connection.close()
 
     def _publish(self, contents: sqlite3.Connection) -> None:
@@ -114,8 +119,11 @@ class Writer:
             with closing(sqlite3.connect(draft)) as file:
                 file.execute(f"PRAGMA synchronous = {'off' if self._temporary else 'normal'}")
                 contents.backup(file)
-            for log in ("-wal", "-shm"):  # An old file's, which SQLite would apply to ours.
-                Path(f"{self.path}{log}").unlink(missing_ok=True)
+                file.execute("PRAGMA journal_mode = wal")
+            # The logs come first, since a reader takes a file without them for one that will never change.
+            for log in logs_of(self.path):
+                log.unlink(missing_ok=True)  # An old file's, which SQLite would apply to ours.
+                log.touch()
         self._connection.close()
         self._connection, self._published = sqlite3.connect(self.path, check_same_thread=False), True
         self._connection.executescript(_SETTINGS + _UNSAFE_SETTINGS * self._temporary)

@@ -1,0 +1,101 @@
+"""Reading a file at every moment of its writing."""
+
+import sqlite3
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import l0metrics as l0
+from l0metrics.capture import guest
+from l0metrics.capture.session import Output
+from l0metrics.recording.format import RunInfo
+from l0metrics.recording.reader import File
+from l0metrics.recording.writer import Writer
+
+
+def begun(path):
+    writer = Writer(path)
+    writer.begin_run(RunInfo(), 0)
+    writer.commit(1)
+    return writer
+
+
+def finish(writer):
+    writer.warn("later " * 50_000)
+    writer.commit(2, complete=True)
+    writer.close()
+
+
+def test_a_file_loaded_the_instant_it_appears_goes_on_growing(tmp_path, monkeypatch):
+    loaded, rename = [], Path.replace
+    monkeypatch.setattr(Path, "replace", lambda draft, path: loaded.append(l0.load(rename(draft, path))))
+    writer = begun(tmp_path / "run.l0m")
+    loaded.append(l0.load(writer.path))
+    assert [recording.complete for recording in loaded] == [False, False]
+    finish(writer)
+    assert [recording.warnings for recording in loaded] == [["later " * 50_000]] * 2
+    assert list(tmp_path.iterdir()) == [writer.path]
+
+
+def test_a_reader_waits_while_the_writer_sets_up_the_log(tmp_path, monkeypatch):
+    writer, begin, asked = begun(tmp_path / "run.l0m"), File._begin, []
+
+    def refused_twice(file, options):
+        asked.append(options)
+        if len(asked) <= 2:
+            raise sqlite3.OperationalError("attempt to write a readonly database")
+        return begin(file, options)
+
+    monkeypatch.setattr(File, "_begin", refused_twice)
+    recording = l0.load(writer.path)
+    assert not any("immutable" in options for options in asked)
+    finish(writer)
+    assert recording.complete
+
+
+def test_a_writer_waits_for_a_quick_reader_and_leaves_one_file(tmp_path, monkeypatch):
+    writer = begun(tmp_path / "run.l0m")
+    reading = File(writer.path)._connect()[0]
+    monkeypatch.setattr("time.sleep", lambda seconds: reading.close())
+    finish(writer)
+    assert list(tmp_path.iterdir()) == [writer.path]
+
+
+def test_a_guest_that_the_recorder_never_reaches_is_not_complete(tmp_path, monkeypatch):
+    monkeypatch.setattr(guest, "_PATIENCE_SECONDS", 0)
+    writer = begun(tmp_path / "run.l0m")
+    with Output(None, False) as output, guest.Guest(writer.path, output):
+        pass
+    writer.close()
+    assert not output.recording.complete
+
+
+WRITER = """
+import sys
+from pathlib import Path
+from l0metrics.recording.format import RunInfo
+from l0metrics.recording.writer import Writer
+for line in sys.stdin:
+    writer = Writer(Path(line.strip()), temporary=True)
+    writer.begin_run(RunInfo(), 0)
+    for saves in range(1, 5):
+        writer.warn(str(saves) * 90_000)
+        writer.commit(saves, complete=saves == 4)
+    writer.close()
+"""
+
+
+def test_another_process_sees_every_save_whole(tmp_path):
+    with subprocess.Popen([sys.executable, "-c", WRITER], stdin=subprocess.PIPE, text=True) as writer:
+        for number in range(20):
+            file = File(tmp_path / f"{number}.l0m")
+            print(file.path, file=writer.stdin, flush=True)
+            while not file.path.exists():
+                assert writer.poll() is None
+            complete, deadline = False, time.monotonic() + 60
+            while not complete:
+                assert time.monotonic() < deadline
+                with file.read() as (run,):
+                    assert len(run.warnings) == run.end_ns
+                    complete = run.complete
