@@ -16,9 +16,9 @@ from l0metrics.analysis.roofline import RATES
 from l0metrics.errors import UsageError, warn
 from l0metrics.metric import Aggregation, Metric, aggregation_of
 from l0metrics.recording import columns
-from l0metrics.recording.reader import Run, simulated
 from l0metrics.recording.recording import Recording
 from l0metrics.recording.regions import Intervals, Region, in_tree_order
+from l0metrics.recording.runs import Run, simulated
 from l0metrics.recording.summary import CALL, MOST_BLUR, TOO_SHORT_FOR_SENSORS, summarise
 from l0metrics.registry.builtin import FLOP_METRICS, PRESETS, STALL_REASONS
 from l0metrics.table import Column, Table, from_rows

@@ -13,9 +13,9 @@ from l0metrics import checks
 from l0metrics.analysis.kernel_map import Kernel, read_kernel_map
 from l0metrics.errors import UsageError
 from l0metrics.recording.details import stall_table
-from l0metrics.recording.reader import Run
 from l0metrics.recording.recording import Recording
 from l0metrics.recording.regions import in_tree_order
+from l0metrics.recording.runs import Run
 from l0metrics.table import Column, Table, concatenate
 from l0metrics.text import WHOLE_RUN
 

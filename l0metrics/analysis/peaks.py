@@ -54,7 +54,7 @@ def peaks_of(recording: Recording, peaks: Mapping[str, float] | None = None) -> 
     """The peak of each precision and of "memory": the user's, or else the hardware's, or else NaN with the reason."""
     given = _checked({} if peaks is None else peaks)
     with recording._read() as runs:
-        main = columns.main_streams([stream for run in runs for stream in run.streams])
+        main = set(columns.main_streams([stream for run in runs for stream in run.streams]))
         by_tile: dict[tuple[object, ...], list[Stream]] = {}
         for run in runs:
             for stream in filter(main.__contains__, run.streams):

@@ -10,7 +10,7 @@ from l0metrics import checks, text
 from l0metrics.errors import Error, NotFoundError, UnsupportedError, UsageError
 from l0metrics.handles.device import Device
 from l0metrics.handles.group import MetricGroup
-from l0metrics.registry.builtin import FLOP_METRICS, PRESETS
+from l0metrics.registry.builtin import FLOP_METRICS, NEEDS_ONE_OF, PRESETS
 from l0metrics.registry.expression import names_in
 from l0metrics.registry.portable import FIRST_USER_ID, formula, metrics, portable_names
 
@@ -138,9 +138,7 @@ class Catalog:
 
 def _essential(name: str) -> Sequence[str]:
     """A preset is of use only with one of these. A clock or a sensor alone makes no overview."""
-    if name == "roofline":
-        return FLOP_METRICS
-    members = PRESETS.get(name, [name])
+    members = NEEDS_ONE_OF.get(name) or PRESETS.get(name, [name])
     return [member for member in members if member not in PRESETS["telemetry"]] or members
 
 

@@ -12,9 +12,9 @@ from l0metrics.analysis.verdict import MIXED, verdict
 from l0metrics.formats.documents import document, rows_of
 from l0metrics.recording import columns
 from l0metrics.recording.activity import ACTIVE, while_active
-from l0metrics.recording.reader import Run
 from l0metrics.recording.recording import Recording
 from l0metrics.recording.regions import Intervals, Region
+from l0metrics.recording.runs import Run
 from l0metrics.recording.summary import PLACE_KEYS, summarise
 from l0metrics.registry.builtin import FLOP_METRICS, PRESETS, STALL_REASONS
 

@@ -18,8 +18,8 @@ from l0metrics.formats.load import load
 from l0metrics.formats.rows import Rows, Selection
 from l0metrics.formats.tables import write_csv, write_json, write_parquet
 from l0metrics.formats.trace import write_trace
-from l0metrics.recording.reader import Run
 from l0metrics.recording.recording import Recording
+from l0metrics.recording.runs import Run
 
 FORMATS = {".trace.json": "trace", ".csv": "csv", ".json": "json", ".parquet": "parquet"}
 

@@ -13,9 +13,9 @@ import numpy as np
 from l0metrics import text
 from l0metrics.errors import DataError, UsageError
 from l0metrics.formats.trace_file import TraceFile, read_trace
-from l0metrics.recording.reader import Run
 from l0metrics.recording.recording import Recording
 from l0metrics.recording.regions import Intervals, Region
+from l0metrics.recording.runs import Run
 
 _GPU_WORK = ("kernel", "gpu_memcpy", "gpu_memset", "gpu_op")
 _TILE_PREFIX = re.compile(r"^Tile #\d+: ")

@@ -9,8 +9,8 @@ import numpy as np
 
 from l0metrics.recording import columns
 from l0metrics.recording.details import stall_table
-from l0metrics.recording.reader import Run, simulated
 from l0metrics.recording.regions import Intervals, Region
+from l0metrics.recording.runs import Run, simulated
 from l0metrics.recording.summary import summarise
 from l0metrics.recording.timeline import Timeline, time_in
 from l0metrics.table import Table

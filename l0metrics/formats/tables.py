@@ -13,7 +13,7 @@ import numpy as np
 
 from l0metrics.formats.documents import document, rows_of
 from l0metrics.formats.rows import Rows
-from l0metrics.recording.reader import Run
+from l0metrics.recording.runs import Run
 from l0metrics.table import Column, Table, concatenate, import_extra
 
 _TEXT_ROWS = 2_048  # Each cell becomes a Python object on its way to text.

@@ -19,8 +19,8 @@ from l0metrics.formats.tables import write_document
 from l0metrics.formats.trace_file import TraceFile, read_trace
 from l0metrics.recording import columns
 from l0metrics.recording.format import WHOLE_CARD
-from l0metrics.recording.reader import Run, simulated
 from l0metrics.recording.regions import Intervals
+from l0metrics.recording.runs import Run, simulated
 from l0metrics.recording.timeline import Timeline, time_in
 from l0metrics.registry.builtin import PRESETS
 from l0metrics.registry.portable import metrics

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from l0metrics.recording.reader import Run
 from l0metrics.recording.regions import Intervals, Region
+from l0metrics.recording.runs import Run
 from l0metrics.recording.streams import StallStream, Stream
 from l0metrics.registry.expression import Expression, Operation, evaluate, names_in
 from l0metrics.registry.portable import formula

@@ -8,7 +8,7 @@ from l0metrics import checks, text
 from l0metrics.errors import NotFoundError
 from l0metrics.metric import Metric
 from l0metrics.recording.streams import Stream
-from l0metrics.registry.builtin import FLOP_METRICS, PRESETS
+from l0metrics.registry.builtin import NEEDS_ONE_OF, PRESETS
 from l0metrics.registry.expression import Expression, names_in
 from l0metrics.registry.portable import all_formulas, formula, metrics, portable_names
 
@@ -51,7 +51,7 @@ def select(streams: Sequence[Stream], names: str | Iterable[str]) -> dict[str, M
     for spelled in checks.several(names):
         name = text.find_name("metric", spelled, spellings, " in this recording")
         found = {member: known[member] for member in PRESETS.get(name, [name]) if member in known}
-        if not found or (name == "roofline" and found.keys().isdisjoint(FLOP_METRICS)):
+        if found.keys().isdisjoint(NEEDS_ONE_OF.get(name, found)):
             groups = ", ".join(dict.fromkeys(stream.info.group for stream in streams)) or "no counters"
             raise NotFoundError(f"{name} does not follow from what was recorded ({groups}). Record with -m {name}.")
         chosen |= found

@@ -8,7 +8,7 @@ import numpy as np
 
 from l0metrics.decode import stall
 from l0metrics.errors import NotFoundError
-from l0metrics.recording.reader import Run, simulated
+from l0metrics.recording.runs import Run, simulated
 from l0metrics.recording.streams import StallStream
 from l0metrics.recording.timeline import time_in
 from l0metrics.registry.portable import metrics

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from l0metrics.recording.reader import Run
+from l0metrics.recording.runs import Run
 from l0metrics.text import printable
 
 _DOUBTFUL_CHANGE = 0.1

@@ -8,77 +8,25 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
-from functools import cache
+from itertools import starmap
 from pathlib import Path
 from shutil import rmtree
-from typing import Any
-
-import numpy as np
 
 from l0metrics.errors import ClosedError, DataError, NotFoundError
-from l0metrics.gpu import DeviceInfo
-from l0metrics.metric import Metric
 from l0metrics.recording.format import (
     APPLICATION_ID,
-    EDGE,
     SCHEMA,
     VERSION,
     Damage,
-    RunInfo,
-    StreamInfo,
-    check_times,
-    from_json,
     is_logged,
-    stored_data,
 )
-from l0metrics.recording.regions import Region, regions_from_edges
-from l0metrics.recording.streams import Stream, stream_type
-from l0metrics.recording.untrusted import typed
+from l0metrics.recording.runs import Run, Tables
 
 MOST_RUNS = 100_000
-MOST_REGION_DEPTH = 4096
 _PATIENCE_SECONDS = 2
 _POLL_SECONDS = 0.005
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """One stretch of capture, by one process. Its times are on its host's monotonic clock."""
-
-    info: RunInfo
-    start_ns: int
-    end_ns: int
-    complete: bool
-    devices: list[DeviceInfo]
-    streams: list[Stream]
-    warnings: list[str]
-    regions: Callable[[], dict[str, Region]]
-    connection: sqlite3.Connection
-
-    def lost(self) -> int:
-        query = "SELECT total(CAST(lost AS INTEGER)) FROM chunks WHERE stream = ?"
-        return int(sum(self.connection.execute(query, (stream.id,)).fetchone()[0] for stream in self.streams))
-
-
-def streams_of(run: Run, runs: Sequence[Run]) -> list[Stream]:
-    """A run's own streams, and those in which another rank sampled a tile of its devices meanwhile."""
-    sampled = {stream.device.uuid for stream in run.streams}
-    watched = {(device.pci_address, device.tile or 0) for device in run.devices if device.uuid not in sampled}
-    hosts = [o for o in runs if watched and o is not run and o.info.host == run.info.host and o.info.rank is not None]
-    return run.streams + [
-        stream
-        for other in hosts
-        if other.start_ns < run.end_ns and run.start_ns < other.end_ns
-        for stream in other.streams
-        if (stream.device.pci_address, stream.info.tile) in watched
-    ]
-
-
-def simulated(runs: Sequence[Run]) -> bool:
-    return any(run.info.simulated for run in runs)
 
 
 class File:
@@ -163,8 +111,7 @@ class File:
             raise DataError(f"{self.name} has more than {MOST_RUNS:,} runs.")
         if not rows:
             raise DataError(f"{self.name} is empty: its recorder ended before it captured anything.")
-        with stored_data():
-            return [_read_run(connection, *row) for row in rows]
+        return list(starmap(Tables(connection).run, rows))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -183,37 +130,6 @@ def _check_tables(connection: sqlite3.Connection) -> None:
     odd = "SELECT 1 FROM clocks WHERE typeof(monotonic_ns) != 'integer' OR typeof(wall_ns) != 'integer'"
     if connection.execute(odd).fetchone():
         raise Damage("a clock's reading is not a whole number")
-
-
-def _read_run(connection: sqlite3.Connection, run: int, start_ns: int, end_ns: int, complete: int, info: str) -> Run:
-    def select(columns: str, table: str, key: str = "run", value: int = run) -> list[tuple[Any, ...]]:
-        return connection.execute(f"SELECT {columns} FROM {table} WHERE {key} = ? ORDER BY rowid", (value,)).fetchall()
-
-    check_times(start_ns, end_ns)
-    if end_ns < start_ns:
-        raise Damage("a run ends before it starts")
-    devices = {key: from_json(DeviceInfo, stored, "device") for key, stored in select("id, info", "devices")}
-    streams = []
-    for key, device in devices.items():
-        for stream, stored, columns, equations in select("id, info, metrics, equations", "streams", "device", key):
-            about = from_json(StreamInfo, stored, "stream")
-            metrics = {metric.name: metric for metric in from_json(tuple[Metric, ...], columns, "metrics")}
-            streams.append(stream_type(about, equations)(connection, stream, device, about, metrics, equations))
-
-    @cache
-    @stored_data()
-    def regions() -> dict[str, Region]:
-        edges = np.frombuffer(b"".join(data for (data,) in select("data", "region_edges")), EDGE)
-        paths = {key: typed(str, path, "a region's path") for key, path in select("id, path", "regions")}
-        if any(path.count("/") > MOST_REGION_DEPTH for path in paths.values()):
-            raise Damage(f"a region lies more than {MOST_REGION_DEPTH:,} deep")
-        return regions_from_edges(paths, edges, start_ns, end_ns)
-
-    warnings = [typed(str, warning, "a warning") for (warning,) in select("text", "warnings")]
-    about_run = from_json(RunInfo, info, "run")
-    return Run(
-        about_run, start_ns, end_ns, bool(complete), list(devices.values()), streams, warnings, regions, connection
-    )
 
 
 def _remove_unless_forked(folder: Path, process: int) -> None:

@@ -9,7 +9,8 @@ from html import escape
 from l0metrics.gpu import DeviceInfo
 from l0metrics.recording.details import sensor_table, stall_table
 from l0metrics.recording.passes import merge_warnings
-from l0metrics.recording.reader import File, Run, simulated
+from l0metrics.recording.reader import File
+from l0metrics.recording.runs import Run, simulated
 from l0metrics.recording.summary import summarise
 from l0metrics.recording.timeline import Timeline
 from l0metrics.table import Table

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -52,7 +52,8 @@ class Stream(ABC):
     device: DeviceInfo
     info: StreamInfo
     metrics: dict[str, Metric]
-    equations: bytes | None
+    equations: Callable[[], MetricSet] | None
+    """Parses them, which only some questions need."""
 
     def __post_init__(self) -> None:
         if not 0 < len(self.metrics) <= MOST_ITEMS:
@@ -117,7 +118,8 @@ class Stream(ABC):
     @cached_property
     @stored_data()
     def _metric_set(self) -> MetricSet:
-        metric_set = MetricSet.from_export(self.equations, "time", self.info.report_size, self.info.platform)
+        assert self.equations is not None
+        metric_set = self.equations()
         kind = "counters" if metric_set._definition else "stalls"
         if kind != self.info.kind or not self.metrics.keys() <= {metric.name for metric in metric_set.metrics}:
             raise Damage("a stream's metrics are not those that its equations give")

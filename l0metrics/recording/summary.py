@@ -17,8 +17,8 @@ from l0metrics.metric import Aggregation, Metric, aggregation_of
 from l0metrics.recording import columns
 from l0metrics.recording.format import WHOLE_CARD
 from l0metrics.recording.outliers import outliers
-from l0metrics.recording.reader import Run, simulated, streams_of
 from l0metrics.recording.regions import ALWAYS, NEVER, Intervals, Region, as_windows, in_tree_order
+from l0metrics.recording.runs import Run, simulated, streams_seen_by
 from l0metrics.recording.streams import Stream
 from l0metrics.recording.totals import Totals, totals_of
 from l0metrics.registry.expression import Expression, evaluate, names_in
@@ -89,8 +89,8 @@ def summarise(runs: Sequence[Run], names: columns.Names, by: str | Iterable[str]
 
 def _grouped(runs: Sequence[Run], keys: Sequence[str]) -> dict[tuple[Any, ...], list[_Member]]:
     groups = defaultdict(list)
-    for run in runs:
-        streams = [s for s in streams_of(run, runs) if "tile" not in keys or s.info.tile != WHOLE_CARD]
+    for run, seen in streams_seen_by(runs).items():
+        streams = [s for s in seen if "tile" not in keys or s.info.tile != WHOLE_CARD]
         members: list[_Member] = [(run, stream) for stream in streams] or [(run, None)]
         for _, stream in members:
             device, tile = (stream.device.index, stream.info.tile) if stream else (-1, -1)

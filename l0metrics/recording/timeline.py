@@ -13,8 +13,8 @@ from l0metrics.decode.aggregate import Windows
 from l0metrics.errors import NotFoundError, UsageError
 from l0metrics.metric import Aggregation, Metric, aggregation_of
 from l0metrics.recording import columns
-from l0metrics.recording.reader import Run, simulated, streams_of
 from l0metrics.recording.regions import ALWAYS, FOR_EVER, Intervals
+from l0metrics.recording.runs import Run, simulated, streams_seen_by
 from l0metrics.recording.streams import Stream
 from l0metrics.recording.totals import totals_of
 from l0metrics.registry.expression import Expression, evaluate
@@ -37,11 +37,12 @@ def time_in(runs: Sequence[Run], region: str | None) -> dict[Run, Intervals]:
     if not any(map(matches, runs)):
         region = text.find_name("region", region, dict.fromkeys(p for run in runs for p in run.regions()))
     # A rank's region also lies in the streams of the rank that sampled for it.
-    seen = {run: set(streams_of(run, runs)) for run in runs}
-    sharers = {
-        run: [other for other in runs if other is run or not seen[other].isdisjoint(run.streams)] for run in runs
-    }
-    return {run: Intervals.joined(time for other in sharers[run] for time in matches(other)).union() for run in runs}
+    owners = {stream: run for run in runs for stream in run.streams}
+    times: dict[Run, list[Intervals]] = {run: [] for run in runs}
+    for run, streams in streams_seen_by(runs).items():
+        for sampler in {run, *map(owners.__getitem__, streams)}:
+            times[sampler] += matches(run)
+    return {run: Intervals.joined(own).union() for run, own in times.items()}
 
 
 @dataclass

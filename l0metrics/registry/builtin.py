@@ -125,3 +125,5 @@ PRESETS = {
     "stalls": STALL_REASONS,
     "telemetry": tuple(metric.name for metric in BUILT_IN if metric.sensor),
 }
+NEEDS_ONE_OF: dict[str, tuple[str, ...]] = {"roofline": FLOP_METRICS}
+"""The members without which a preset is of no use."""

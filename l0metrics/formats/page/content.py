@@ -19,8 +19,8 @@ from l0metrics.analysis.verdict import verdict
 from l0metrics.formats.documents import rows_of
 from l0metrics.formats.page.series import MOST_REGIONS, Chart, Line, charts, omissions
 from l0metrics.recording import columns
-from l0metrics.recording.reader import Run
 from l0metrics.recording.recording import Recording
+from l0metrics.recording.runs import Run
 from l0metrics.registry.builtin import FLOP_METRICS
 from l0metrics.table import Table
 
