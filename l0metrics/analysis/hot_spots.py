@@ -12,7 +12,7 @@ import numpy as np
 from l0metrics import checks
 from l0metrics.analysis.kernel_map import Kernel, read_kernel_map
 from l0metrics.errors import UsageError
-from l0metrics.recording.details import stall_table
+from l0metrics.recording.details import stalls_by_address
 from l0metrics.recording.recording import Recording
 from l0metrics.recording.regions import in_tree_order
 from l0metrics.recording.runs import Run
@@ -50,12 +50,12 @@ def hot_spots(recording: Recording, top: int = 10, kernel_map: str | os.PathLike
     """
     top = checks.whole_number("top", top, 1)
     with recording._read() as runs:
-        whole = stall_table(runs, None)
-        writers = {run.info.writer == "unitrace" for run in runs}
+        whole = stalls_by_address(runs, None)
+        writers = {run.info.imported for run in runs}
         if (imported := True in writers) and (kernel_map is not None or False in writers):
             raise UsageError("unitrace's addresses are offsets in each kernel: they mix with no map or absolute ones.")
         paths = in_tree_order(path for run in runs for path in run.regions())
-        parts = [_busiest(stall_table(runs, path), path, top) for path in paths]
+        parts = [_busiest(stalls_by_address(runs, path), path, top) for path in paths]
         if imported and parts:
             rows = concatenate(parts)
             overall = _busiest(rows, WHOLE_RUN, top, total=int(whole["samples"].sum()))
@@ -110,9 +110,9 @@ def _notes(runs: Sequence[Run], addresses: int, empty_regions: Sequence[str]) ->
         notes.append(f"No samples in {named}: the GPU was idle, or the region ended before they were read.")
     if lost := _overflows(runs):
         notes.append(f"Samples were dropped in {lost:,} reads; the GPU does not tell how many. Use a longer period.")
-    elif all(run.info.writer != "unitrace" for run in runs):
+    elif all(not run.info.imported for run in runs):
         notes.append("The driver reported no dropped samples.")
-    if len({(run.info.host, run.info.rank) for run in runs if run.info.writer != "unitrace"}) > 1:
+    if len({(run.info.host, run.info.rank) for run in runs if not run.info.imported}) > 1:
         notes.append("Several processes are added up, and each may have loaded its kernels at other addresses.")
     return notes
 

@@ -99,7 +99,7 @@ def verdict(recording: Recording, peaks: Mapping[str, float] | None = None) -> T
     summary = summary_of(recording, (*PRESETS["overview"], *INPUTS, *STALL_REASONS))
     limits = peaks_of(recording, peaks)
     with recording._read() as runs:
-        only_kernels = all(run.info.writer == "unitrace" for run in runs)
+        only_kernels = all(run.info.imported for run in runs)
     constants = {
         "highest_mhz": max((device.clock_mhz for device in recording.devices), default=0) or nan,
         "memory_peak": limits[MEMORY].value,

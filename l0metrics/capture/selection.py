@@ -138,7 +138,7 @@ class Catalog:
 
 def _essential(name: str) -> Sequence[str]:
     """A preset is of use only with one of these. A clock or a sensor alone makes no overview."""
-    members = NEEDS_ONE_OF.get(name) or PRESETS.get(name, [name])
+    members = (PRESETS | NEEDS_ONE_OF).get(name, (name,))
     return [member for member in members if member not in PRESETS["telemetry"]] or members
 
 

@@ -54,7 +54,7 @@ class Overview:
         self.groups = list(dict.fromkeys(stream.info.group for stream in sampled))
         self.period_ns = max((stream.info.period_ns for stream in sampled), default=0)
         self.only_stalls = all(stream.info.kind == "stalls" for stream in sampled)
-        self.imported = all(run.info.writer == "unitrace" for run in runs)
+        self.imported = all(run.info.imported for run in runs)
         self.timeless = self.imported and self.only_stalls
         active_time = recording._viewed(while_active)
         self.whole, *active = rows_of(active_time.summary(self.figures))

@@ -34,7 +34,7 @@ def load(path_or_paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> 
     recording = Recording([*files, *map(import_metrics, to_import.values())])
     with recording._read() as runs:
         # The nominal durations of imported stall tables must not be averaged with real ones.
-        timeless = [run.info.writer == "unitrace" and any(s.info.kind == "stalls" for s in run.streams) for run in runs]
+        timeless = [run.info.imported and any(s.info.kind == "stalls" for s in run.streams) for run in runs]
     if any(timeless) and not all(timeless):
         recording.close()
         raise UsageError("unitrace's stall tables hold no times, so they do not merge with counters. Load them apart.")

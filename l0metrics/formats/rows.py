@@ -59,7 +59,7 @@ class Rows:
             yield self._summary
             return
         for run in runs:
-            for piece in self._own_pieces(_with_one_region(run, self._times[run])):
+            for piece in self._own_pieces(run):
                 origin = {"host": run.info.host, "rank": run.info.rank or 0, "run": self._numbers[run]}
                 cells = origin | {name: piece[name] for name in piece}
                 absent = 0 if self._by_address else np.nan  # A GPU that lacks a stall reason has no sample of it.
@@ -69,11 +69,12 @@ class Rows:
                 yield Table(filled, self.empty.units, simulated=self.empty.simulated)
 
     def _own_pieces(self, run: Run) -> Iterator[Table]:
+        alone = _with_one_region(run, self._times[run])
         if self._by_address:
             if any(stream.info.kind == "stalls" for stream in run.streams):
-                yield stall_table([run], _CHOSEN)
+                yield stall_table([run], None) if "kernel" in self.empty else stall_table([alone], _CHOSEN)
         elif names := [name for name in columns.direct(run.streams) if name in self.empty]:
-            yield from Timeline([run], names, _CHOSEN, every_ns=self._selection.every_ns).pieces()
+            yield from Timeline([alone], names, _CHOSEN, every_ns=self._selection.every_ns).pieces()
 
 
 def paths_in(runs: Sequence[Run], region: str | None) -> set[str]:

@@ -13,12 +13,24 @@ from l0metrics.recording.streams import StallStream
 from l0metrics.recording.timeline import time_in
 from l0metrics.registry.portable import metrics
 from l0metrics.table import Table, concatenate
+from l0metrics.text import WHOLE_RUN
 
 _BYTES_PER_IP = 8  # The hardware counts instruction addresses in these units.
 _MERGE_EVERY = 64
 
 
 def stall_table(runs: Sequence[Run], region: str | None) -> Table:
+    """Imported addresses are offsets in a kernel, so different kernels' are kept apart."""
+    if region not in (None, WHOLE_RUN) or not all(run.info.imported for run in runs):
+        return stalls_by_address(runs, region)
+    kernels = dict.fromkeys(path for run in runs for path in run.regions())
+    parts = {kernel: stalls_by_address(runs, kernel) for kernel in kernels or [WHOLE_RUN]}
+    rows = concatenate(list(parts.values()))
+    names = np.repeat(np.array(list(parts), object), [len(part) for part in parts.values()])
+    return Table({"kernel": names, **{name: rows[name] for name in rows}}, rows.units)._printed_with(None, ["IP"])
+
+
+def stalls_by_address(runs: Sequence[Run], region: str | None) -> Table:
     streams = [(run, stream) for run in runs for stream in run.streams if isinstance(stream, StallStream)]
     if not streams:
         raise NotFoundError('This recording has no stall samples. Record them with the preset "stalls" (-m stalls).')

@@ -65,6 +65,11 @@ class RunInfo:
     """Whether they were named one by one, so that a summary holds no others."""
     writer: str = ""
 
+    @property
+    def imported(self) -> bool:
+        """Whether it holds unitrace's tables: kernels only, and stall samples by their offset in one."""
+        return self.writer == "unitrace"
+
 
 @dataclass(frozen=True)
 class StreamInfo:

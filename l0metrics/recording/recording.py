@@ -81,7 +81,8 @@ class Recording:
     def stalls(self, region: str | None = None) -> Table:
         """A row per instruction: its `address` in bytes, its `samples`, the driver's `IP`, then samples by reason.
 
-        Stall samples carry no time, so a region gets those that were read while it was open.
+        Stall samples carry no time, so a region gets those that were read while it was open. The addresses of an
+        imported file are offsets in a kernel, so without a region its rows start with `kernel`.
         """
         with self._read() as runs:
             return stall_table(runs, region)

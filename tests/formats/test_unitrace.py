@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 
 import pytest
 
@@ -109,6 +110,16 @@ def test_stall_tables(load, layout):
     stalls = recording.stalls("a<1, 2>")
     assert list(stalls["address"]) == [0x1E8, 0x200]
     assert list(stalls["samples"]) == [25, 3]
+
+
+def test_equal_offsets_of_different_kernels_stay_apart(load, tmp_path):
+    recording, columns = load(STALLS["2.3"]), ("kernel", "address", "samples")
+    expected = [("b", 0x1E8, 100), ("a<1, 2>", 0x1E8, 25), ("a<1, 2>", 0x200, 3)]
+    assert list(zip(*map(recording.stalls().__getitem__, columns), strict=True)) == expected
+    with pytest.warns(UserWarning, match="hold no times"):
+        l0.export(recording, tmp_path / "stalls.json")
+    rows = json.loads((tmp_path / "stalls.json").read_bytes())["rows"]
+    assert [tuple(row[name] for name in columns) for row in rows] == expected
 
 
 def test_devices_and_tiles(load):
