@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import select
 import shlex
 import sys
 from collections.abc import Callable, Iterator
@@ -116,7 +117,8 @@ def _live_figures() -> Iterator[Callable[[Recording], None]]:
 
         def show(recording: Recording) -> None:
             with suppress(Error, OSError):  # Neither a busy file nor a closed terminal may end the recording.
-                live.update(Text(f"Recording; Ctrl-C stops. {last_second(recording)}"), refresh=True)
+                if select.select([], [sys.stderr], [], 0)[1]:  # After Ctrl-S, a write would keep us from stopping.
+                    live.update(Text(f"Recording; Ctrl-C stops. {last_second(recording)}"), refresh=True)
 
         live.refresh()
         yield show

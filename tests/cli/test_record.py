@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import termios
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -120,6 +121,21 @@ def test_without_a_program_it_shows_live_figures_until_a_signal():
         assert recorder.wait(30) == 0
     os.close(screen)
     assert l0.load("run.l0m").complete
+
+
+@pytest.mark.slow
+def test_a_terminal_that_takes_no_output_does_not_prolong_the_recording():
+    screen, terminal = pty.openpty()
+    command, environment = [*COMMAND, "record", "--duration", "1.5s"], {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=terminal, env=environment):
+        wait_for("run.l0m")
+        termios.tcflow(terminal, termios.TCOOFF)
+        deadline = time.monotonic() + 30
+        while not (complete := l0.load("run.l0m").complete) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        termios.tcflow(terminal, termios.TCOON)
+    os.close(screen), os.close(terminal)
+    assert complete
 
 
 @pytest.mark.slow
