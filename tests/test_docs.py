@@ -1,5 +1,6 @@
-"""Every example and every Python block of the manual runs."""
+"""Every example and every code block of the manual runs. The one in SQL does so in formats/test_export.py."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,10 +9,27 @@ import sysconfig
 
 import pytest
 
+import l0metrics as l0
 from l0metrics.abi import constants
+from l0metrics.mock import MockGpu
 from tests.conftest import REPO
 
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
+
+# What the manual expects its reader to have. This srun drops its options and starts two ranks.
+READERS_PROGRAMS = {
+    "train.py": "import time; time.sleep(0.1)",
+    "solver": "sleep 0.1",
+    "srun": 'shift 4; export SLURM_STEP_ID=0; SLURM_PROCID=0 "$@" & SLURM_PROCID=1 "$@"; wait $!',
+}
+
+
+def record_with_a_trace(folder):
+    gpu = MockGpu()
+    with l0.profile(backend=gpu, output=folder / "run.l0m"):
+        launch = {"ph": "X", "cat": "kernel", "name": "gemm", "ts": gpu._machine.clock.wall_ns() / 1000, "dur": 10**5}
+        gpu.run(10**8)
+    (folder / "trace.json").write_text(json.dumps([launch]))
 
 
 def blocks(page, language):
@@ -35,11 +53,25 @@ def test_examples_run(example, tmp_path):
     assert run_on_the_mock([sys.executable, example], tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "sh")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
 @pytest.mark.slow
 def test_shell_blocks_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
-    run_on_the_mock(["sh", "-ec", "\n".join(blocks(page, "sh"))], tmp_path)
+    for name, commands in READERS_PROGRAMS.items():
+        (tmp_path / name).write_text(commands if name.endswith(".py") else f"#!/bin/sh -e\n{commands}")
+        (tmp_path / name).chmod(0o755)
+    if page.name == "import.md":
+        record_with_a_trace(tmp_path)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{sysconfig.get_path('scripts')}", prepend=os.pathsep)
+    # test_packaging.py builds what pip would install.
+    lines = [line for line in "".join(blocks(page, "sh")).splitlines() if not line.startswith("pip install .")]
+    run_on_the_mock(["sh", "-ec", "\n".join(lines)], tmp_path)
+
+
+def test_no_block_is_in_a_language_that_nothing_runs():
+    openings = [
+        (page.name, fence) for page in PAGES for fence in re.findall(r"^```(.*)", page.read_text("utf-8"), re.M)[::2]
+    ]
+    assert [found for found in openings if found[1] not in ("python", "sh")] == [("export.md", "sql")]
 
 
 def test_the_table_of_c_functions_is_complete():

@@ -12,6 +12,7 @@ import struct
 import subprocess
 import sys
 from contextlib import closing
+from itertools import count, repeat
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ import l0metrics as l0
 from fuzz import files
 from l0metrics import text
 from l0metrics.analysis.kernel_map import read_kernel_map
+from l0metrics.capture.monitor import Monitor
 from l0metrics.decode import MetricSet, frames
 from l0metrics.decode.equations import Item, SetDefinition, parse
 from l0metrics.decode.export import write_export
@@ -116,6 +118,30 @@ def refer_ahead():
     return decode(write_export(SetDefinition("Set", metrics=tuple(items))))
 
 
+def on_the_mock(attempt, sampling="time"):
+    def with_a_group():
+        with l0.open(MockGpu()) as runtime:
+            group = runtime.device().metric_group("ComputeBasic", sampling=sampling)
+            with group.device.activate(group):
+                attempt(group)
+
+    return with_a_group
+
+
+def long_region():
+    with l0.profile(backend=MockGpu()) as prof, prof.region("a" * 2048), prof.region("b" * 2048):
+        pass
+
+
+def fine_calculation():
+    gpu = MockGpu()
+    with l0.open(gpu) as runtime:
+        group = runtime.device().metric_group("ComputeBasic")
+        with group.device.activate(group), group.streamer() as streamer:
+            gpu.run(3 * 10**9)
+            group.device.calculation([group], aggregation_ns=1000).calculate(streamer.read(), final=True)
+
+
 # What to try, and what the refusal must say.
 CASES = {
     "export: metrics": (lambda: decode(export(*["dw@0"] * 4097)), "more than 4,096 metrics"),
@@ -179,6 +205,29 @@ CASES = {
     "expression: nesting": (lambda: derive("-" * 201 + "{}", 1), "more than 200 deep"),
     "expression: terms": (lambda: derive("{0} + {0}", 64), "more than 200 terms"),
     "expression: derivations": (lambda: derive("{}", 51), "50 times over"),
+    "period: long": (lambda: l0.profile(period_ns=10**9 + 1), "to 1,000,000,000"),
+    "period: short": (lambda: l0.profile(period_ns=999), "from 1,000"),
+    "top: interval": (lambda: Monitor(interval_ns=19_999_999, backend=MockGpu()), "at least 20"),
+    "repeats": (lambda: l0.measure(int, "gpu.busy", repeat=10_001, backend=MockGpu()), "to 10,000"),
+    "region: path": (long_region, "4,096 characters"),
+    "endless metrics": (lambda: l0.profile(repeat("gpu.busy"), backend=MockGpu()).start(), "100,000 items"),
+    "endless groups": (on_the_mock(lambda group: group.device.tracer(repeat(group))), "100,000 items"),
+    "endless windows": (
+        on_the_mock(lambda group: group.device.calculation([group], windows=zip(count(), repeat(1)))),
+        "100,000 items",
+    ),
+    "calculation: rows": (fine_calculation, "at most 2,000,000"),
+    "streamer: buffer": (on_the_mock(lambda group: group.streamer(buffer_bytes=2**30 + 1)), "1,073,741,824"),
+    "streamer: notification": (on_the_mock(lambda group: group.streamer(notify_every=262_145)), "262,144"),
+    "tracer: notification": (
+        on_the_mock(lambda group: group.device.tracer([group], notify_bytes=2**31 + 1)),
+        "2,147,483,648",
+    ),
+    "query pool": (on_the_mock(lambda group: group.query_pool(65_537), "event"), "65,536"),
+    "marker": (on_the_mock(lambda group: group.device.command_list().mark(group, 2**32)), "4,294,967,295"),
+    "mock: cards": (lambda: MockGpu(",".join(["bmg"] * 17)), "16"),
+    "mock: run": (lambda: MockGpu().run(10**15 + 1), "1,000,000,000,000,000"),
+    "mock: amount": (lambda: MockGpu().run(1, read_bytes=2e18), "1e+18"),
     "duration": (lambda: text.parse_duration("876001h"), "at most 100 years"),
 }
 
