@@ -73,6 +73,22 @@ def test_stat_reads_counters(intel):
     assert document["rows"][0]["GpuTime"] > 2e8
 
 
+@pytest.mark.mdapi
+def test_markers_keep_the_reports_in_order(intel):
+    code = """
+import l0metrics
+with l0metrics.open() as runtime:
+    group = runtime.device().metric_group("ComputeBasic")
+    with group.device.activate(group), group.device.command_list() as commands:
+        streamer = group.streamer(50_000, buffer_bytes=2**27)
+        for value in range(1, 51):
+            commands.mark(group, value)
+        table = streamer.read_table()
+    print(table["GpuTime"].max() < 50_000, len(group.markers(table)) > 40)
+"""
+    assert intel(code, mdapi=True).stdout == "True True\n"
+
+
 def test_a_gpu_that_cannot_be_profiled_is_never_replaced_by_the_mock(intel):
     code = "import l0metrics; print(l0metrics.open().simulated)"
     assert intel(code, env={"FAKEXE_FAULT": "no_device"}).stdout == "True\n"
