@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from l0metrics.capture import outbox
 from l0metrics.capture.session import Output
-from l0metrics.errors import Error
+from l0metrics.recording.format import RunInfo
 from l0metrics.recording.reader import File
 
 _PATIENCE_SECONDS = 5
 _POLL_SECONDS = 0.05
+_DELAYED = "This profile has no samples: the recorder of this program is still in its --delay."
 
 
 class Guest:
@@ -27,6 +28,10 @@ class Guest:
 
     def save(self, *, complete: bool = False) -> None:
         """Wait until the recorder has saved the present moment, and copy its file."""
+        if outbox.recorder_is_delayed():
+            self._save_nothing()
+            return
+        self.warnings = ()
         now_ns, deadline = time.monotonic_ns(), time.monotonic() + _PATIENCE_SECONDS
         while not (reached := self._has_reached(now_ns)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
@@ -42,7 +47,13 @@ class Guest:
         finally:
             self._theirs.close()
 
+    def _save_nothing(self) -> None:
+        if not self.warnings:
+            self.warnings, writer, now_ns = [_DELAYED], self._output.writer, time.monotonic_ns()
+            writer.begin_run(RunInfo(), now_ns)
+            writer.warn(_DELAYED)
+            writer.commit(now_ns)
+
     def _has_reached(self, time_ns: int) -> bool:
-        with suppress(Error), self._theirs.read() as runs:  # Under --delay there may be no file yet.
+        with self._theirs.read() as runs:
             return runs[-1].complete or runs[-1].end_ns >= time_ns
-        return False

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from l0metrics.capture.outbox import EDGE, VARIABLE
+from l0metrics.capture.outbox import DELAYED, EDGE, VARIABLE
 from l0metrics.capture.regions import renumber
 from l0metrics.table import Column
 
@@ -35,6 +35,10 @@ class Inbox:
         about = {"recording": str(recording), "simulated": simulated}
         Path(self._folder.name, "about.json").write_text(json.dumps(about), encoding="utf-8")
         return {VARIABLE: self._folder.name}
+
+    def say_delayed(self, delayed: bool) -> None:
+        sign = Path(self._folder.name, DELAYED)
+        sign.touch() if delayed else sign.unlink(missing_ok=True)
 
     def take(self, id_of: Callable[[str], int]) -> list[tuple[Column, Column]]:
         taken = []

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 VARIABLE = "L0METRICS_RECORDER"
+DELAYED = "delayed"
 EDGE = struct.Struct("<2q")
 
 
@@ -24,6 +25,11 @@ def recorder() -> dict[str, Any] | None:
         about: dict[str, Any] = json.loads(Path(os.environ[VARIABLE], "about.json").read_bytes())
         return about
     return None
+
+
+def recorder_is_delayed() -> bool:
+    """Until it begins to sample, its file is missing, or is an old one."""
+    return VARIABLE in os.environ and Path(os.environ[VARIABLE], DELAYED).exists()
 
 
 class Outbox:

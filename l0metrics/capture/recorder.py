@@ -84,8 +84,10 @@ class Recorder:
                 with capture:
                     start = partial(self._start, capture, request, output, inbox)
                     sampler = sampler or (None if self.delay_ns else start())
+                    inbox.say_delayed(sampler is None)
                     with program.running(environment):
                         sampler = sampler or self._start_late(program, start, outcome)
+                        inbox.say_delayed(sampler is None)
                         self._wait_for_all(program, election)
                         capture.close()
                         outcome.status = program.wait() or 0

@@ -87,6 +87,14 @@ def test_a_profile_in_the_program_joins_the_recording(shell):
     assert all("joined" in l0.load(name).summary()["region"] for name in ("run.l0m", "own.l0m"))
 
 
+def test_a_profile_that_ends_within_the_delay_is_empty_and_not_the_old_file(shell):
+    with l0.profile(output="run.l0m") as old, old.region("yesterday"):
+        pass
+    source = "import l0metrics as l0\nwith l0.profile() as prof: pass\nprint(*prof.recording.summary()['region'])"
+    done = shell("record", "--delay", "1min", "--overwrite", sys.executable, "-c", source)
+    assert (done.stdout, "still in its --delay" in done.stderr) == ("(all)\n", True)
+
+
 def test_delay_and_duration_cut_the_recording_but_not_the_program(shell):
     source = "import l0metrics as l0, time\nwith l0.region('long'): time.sleep(2)\nexit(3)"
     assert shell("record", "--delay", "0.9s", "--duration", "0.2s", sys.executable, "-c", source).returncode == 3
@@ -193,8 +201,11 @@ def test_intels_driver_records_and_plain_python_reports(intel, cli, program):
 def mpi(masks, *options, sleep="0.1"):
     """Run a rank for each affinity mask."""
     source = f"""
-        import os, time, l0metrics as l0
+        import glob, os, time, l0metrics as l0
         rank = int(os.environ["PMI_RANK"])
+        open(f"{{rank}}.started", "w").close()
+        while len(glob.glob("*.started")) < {len(masks)}:  # As MPI_Init would wait.
+            time.sleep(0.01)
         with l0.region("solve"):
             time.sleep({sleep})
     """
@@ -215,7 +226,8 @@ def test_four_ranks_on_two_gpus_have_two_samplers(cli):
     assert rows(solve, "rank", "device", "calls") == [(0, 0, 1), (1, 0, 1), (2, 1, 1), (3, 1, 1)]
     assert solve["GpuTime"] == pytest.approx(solve["duration_ns"], rel=0.01)
     assert [bool(mark) for mark in solve["outlier"]] == [False, False, False, True]
-    assert "duration_ns +6" in cli("report", "out").stdout
+    assert solve["outlier"][3].startswith("duration_ns +")
+    assert solve["outlier"][3] in cli("report", "out").stdout
 
     require(find_spec("duckdb"), "duckdb is not installed")
     duckdb = import_module("duckdb")
