@@ -215,6 +215,9 @@ class Handles(RuleBasedStateMachine):
 
     def teardown(self):
         if self.s:
+            if not done["fork"]:  # A short run may never draw that rule.
+                self.may_fork = True
+                self.fork()
             if self.s.pick(True, False):
                 self.s.close_all()
             print("drop all", flush=True)

@@ -18,8 +18,9 @@ ENVIRONMENT = {"PYTHONPATH": str(REPO), "OPENBLAS_NUM_THREADS": "1"}  # A fork w
 
 # What is registered first runs last, and so sees what the exit has released.
 PROGRAM = """
-import atexit
-atexit.register(lambda: print("held after the exit:", left_open.still_held()))
+import atexit, os
+parent = os.getpid()
+atexit.register(lambda: os.getpid() == parent and print("held after the exit:", left_open.still_held()))
 from tests.handles import sequences
 left_open = sequences.run({count}, real={real})
 print(sorted(sequences.done.items()))
@@ -31,6 +32,7 @@ def check(child):
     assert (child.returncode, child.stderr) == (0, ""), f"{child.stderr}{last_actions}"
     *_, successes, verdict = child.stdout.splitlines()
     print(successes)
+    assert "('fork', " in successes
     assert verdict == "held after the exit: {}"
 
 
