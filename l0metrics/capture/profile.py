@@ -87,8 +87,10 @@ class Profile:
         """What has been captured so far. It outlives the profile."""
         if self._recording is None or self._capture is None:
             raise UsageError("This profile has not started. Use it in a `with` block, or call start().")
-        if self._cleanup and self._process == os.getpid():
-            self._capture.save()
+        if self._process == os.getpid():
+            with self._changing:  # Another thread's stop() would close the file under us.
+                if self._cleanup:
+                    self._capture.save()
         return self._recording
 
     def region(self, name: str, *, sync: Sync | None = None) -> Region:

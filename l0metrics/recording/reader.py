@@ -10,6 +10,7 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from itertools import starmap
 from pathlib import Path
 from shutil import rmtree
@@ -29,33 +30,41 @@ _PATIENCE_SECONDS = 2
 _POLL_SECONDS = 0.005
 
 
+@dataclass
+class _Access:
+    """One process's hold on a file. Neither a lock nor an SQLite connection may cross a fork."""
+
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    finished: list[Run] | None = None
+    cleanup: ExitStack = field(default_factory=ExitStack)
+
+
 class File:
     """A recording on disk."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.name = str(path)
-        self._lock = threading.RLock()
-        self._finished: list[Run] | None = None
-        self._cleanup = ExitStack()
-        self.close = weakref.finalize(self, self._cleanup.close)
+        self._accesses: dict[int, _Access] = {}
+        self.close = weakref.finalize(self, _release, self._accesses)
 
     @classmethod
     def temporary(cls) -> File:
         """A place for a new recording, which is removed with this object."""
         folder = Path(tempfile.mkdtemp(prefix="l0metrics-"))
         file = cls(folder / "spool.l0m")
-        file._cleanup.callback(_remove_unless_forked, folder, os.getpid())
+        _own(file._accesses).cleanup.callback(rmtree, folder, ignore_errors=True)
         return file
 
     @contextmanager
     def read(self) -> Iterator[list[Run]]:
         """The runs as they are at this moment."""
-        with self._lock, self._explained():
+        access = _own(self._accesses)
+        with access.lock, self._explained():
             if not self.close.alive:
                 raise ClosedError("This recording is closed. Load it again.")
-            if self._finished is not None:
-                yield self._finished
+            if access.finished is not None:
+                yield access.finished
                 return
             if not self.path.is_file():
                 raise NotFoundError(f"There is no file {self.name}.")
@@ -65,8 +74,8 @@ class File:
                 # A finished file stays open, so that we keep its contents even if it is replaced. An unfinished
                 # one does not: its writer could not merge the log while a reader is connected.
                 if not logged:
-                    self._cleanup.push(scope.pop_all())
-                    self._finished = runs
+                    access.cleanup.push(scope.pop_all())
+                    access.finished = runs
                 yield runs
 
     def _connect(self) -> tuple[sqlite3.Connection, bool]:
@@ -132,6 +141,11 @@ def _check_tables(connection: sqlite3.Connection) -> None:
         raise Damage("a clock's reading is not a whole number")
 
 
-def _remove_unless_forked(folder: Path, process: int) -> None:
-    if process == os.getpid():
-        rmtree(folder, ignore_errors=True)
+def _own(accesses: dict[int, _Access]) -> _Access:
+    return accesses.setdefault(os.getpid(), _Access())
+
+
+def _release(accesses: dict[int, _Access]) -> None:
+    access = _own(accesses)
+    with access.lock:  # Closing a connection under another thread's query crashes SQLite.
+        access.cleanup.close()

@@ -3,8 +3,11 @@
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+
+import pytest
 
 import l0metrics as l0
 from l0metrics.capture import guest
@@ -99,3 +102,42 @@ def test_another_process_sees_every_save_whole(tmp_path):
                 with file.read() as (run,):
                     assert len(run.warnings) == run.end_ns
                     complete = run.complete
+
+
+def test_closing_waits_for_another_threads_read(tmp_path):
+    finish(begun(tmp_path / "run.l0m"))
+    file = File(tmp_path / "run.l0m")
+    closing = threading.Thread(target=file.close)
+    with file.read() as (run,):
+        closing.start()
+        closing.join(0.05)
+        assert run.connection.execute("SELECT count(*) FROM warnings").fetchone() == (1,)
+    closing.join()
+    with pytest.raises(l0.ClosedError), file.read():
+        pass
+
+
+FORK_BESIDE_A_READ = """
+import os, sys, threading, l0metrics as l0
+recording, reading, forked = l0.load(sys.argv[1]), threading.Event(), threading.Event()
+def read():
+    with recording._read():
+        reading.set()
+        forked.wait()
+threading.Thread(target=read).start()
+reading.wait()
+if os.fork():
+    forked.set()
+    os.wait()
+else:
+    import signal
+    signal.alarm(20)
+    print(recording.complete, recording.close())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_child_does_not_wait_for_its_parents_read(tmp_path):
+    finish(begun(tmp_path / "run.l0m"))
+    command = [sys.executable, "-c", FORK_BESIDE_A_READ, tmp_path / "run.l0m"]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=60).stdout == "True None\n"
