@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from weakref import WeakSet
 
 import numpy as np
 
@@ -46,6 +49,7 @@ class Writer:
         self._published = False
         self._connection = sqlite3.connect(":memory:", check_same_thread=False)
         self._connection.executescript(_NEW_FILE)
+        _ours.add(self)
 
     def begin_run(self, info: RunInfo, start_ns: int) -> None:
         self._run = self._insert("runs", None, start_ns, start_ns, False, to_json(info))
@@ -105,6 +109,8 @@ class Writer:
 
     def close(self) -> None:
         """Leave one file, which opens from a read-only folder."""
+        if self not in _ours:
+            return
         # This fails on a full disk and beside a slow reader. The file then keeps its logs, and opens as well.
         for _ in range(_CLOSING_TRIES):  # SQLite's own busy timeout does not apply here.
             with suppress(sqlite3.Error):
@@ -113,6 +119,7 @@ class Writer:
                 break
             time.sleep(_CLOSING_PAUSE_SECONDS)
         self._connection.close()
+        _ours.discard(self)
 
     def _publish(self, contents: sqlite3.Connection) -> None:
         with replacing(self.path, self._overwrite) as draft:
@@ -148,3 +155,16 @@ class Writer:
 def _storable(text: str) -> str:
     """File names can hold lone surrogates, which SQLite refuses."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def _abandon_inherited() -> None:
+    """Closing a connection in a forked child, as its exit would, rolls back the log that its parent is writing."""
+    for writer in _ours:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(writer._connection))
+    _ours.clear()
+
+
+_ours: WeakSet[Writer] = WeakSet()
+"""The writers that this process has opened, and not yet closed."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_inherited)

@@ -141,3 +141,31 @@ def test_a_forked_child_does_not_wait_for_its_parents_read(tmp_path):
     finish(begun(tmp_path / "run.l0m"))
     command = [sys.executable, "-c", FORK_BESIDE_A_READ, tmp_path / "run.l0m"]
     assert subprocess.run(command, capture_output=True, text=True, timeout=60).stdout == "True None\n"
+
+
+EXIT_IN_A_CHILD = """
+import contextlib, os, pathlib, sys
+from l0metrics.recording.format import RunInfo
+from l0metrics.recording.writer import Writer
+writer = Writer(pathlib.Path(sys.argv[1]), temporary=True)
+with contextlib.closing(writer) if sys.argv[2] == "closes" else contextlib.nullcontext():
+    writer.begin_run(RunInfo(), 0)
+    writer.commit(1)
+    writer.warn("a" * 5_000_000)  # More than SQLite's cache, so it is in the log before the commit.
+    wait, proceed = os.pipe()
+    if not os.fork():
+        sys.exit(len(os.read(wait, 1)))
+    writer.commit(2)
+    writer.warn("b" * 9_000_000)
+    os.write(proceed, b"!")
+    os.wait()
+    writer.commit(3, complete=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.parametrize("child", ["closes", "drops"])
+def test_a_forked_childs_exit_leaves_its_parents_file_alone(tmp_path, child):
+    subprocess.run([sys.executable, "-c", EXIT_IN_A_CHILD, tmp_path / "run.l0m", child], check=True, timeout=60)
+    found = [(set(text), len(text)) for text in l0.load(tmp_path / "run.l0m").warnings]
+    assert found == [({"a"}, 5_000_000), ({"b"}, 9_000_000)]
