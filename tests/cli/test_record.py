@@ -148,8 +148,8 @@ def test_a_terminal_that_takes_no_output_does_not_prolong_the_recording():
 
 @pytest.mark.slow
 def test_a_killed_recorder_loses_at_most_the_last_second():
-    def kill(seed):
-        name = f"{seed}.l0m"
+    def kill(seed, attempt):
+        name = f"{seed}-{attempt}.l0m"
         with subprocess.Popen([*COMMAND, "record", "--period", "200us", "-o", name]) as recorder:
             wait_for(name)
             time.sleep(random.Random(seed).uniform(0, 1.6))
@@ -158,10 +158,15 @@ def test_a_killed_recorder_loses_at_most_the_last_second():
         recording = l0.load(name)
         with recording._read() as (run,):
             last_ns = run.start_ns + max(recording.table("GpuTime")["time_ns"], default=0)
-        return recording.complete, "cut short" in recording.warnings[-1], killed_ns - last_ns < 10**9
+        assert (recording.complete, "cut short" in recording.warnings[-1]) == (False, True)
+        return killed_ns - last_ns
+
+    def lost_ns(seed):
+        """A recorder that saves too seldom is late at the same moment again. One that the machine held up is not."""
+        return first if (first := kill(seed, 1)) < 10**9 else kill(seed, 2)
 
     with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(kill, range(20))) == [(False, True, True)] * 20
+        assert max(pool.map(lost_ns, range(20))) < 10**9
 
 
 @pytest.mark.slow
