@@ -150,7 +150,7 @@ def test_a_terminal_that_takes_no_output_does_not_prolong_the_recording():
 def test_a_killed_recorder_loses_at_most_the_last_second():
     def kill(seed, attempt):
         name = f"{seed}-{attempt}.l0m"
-        with subprocess.Popen([*COMMAND, "record", "--period", "200us", "-o", name]) as recorder:
+        with subprocess.Popen([*COMMAND, "record", "--period", ("200us", "1ms")[seed % 2], "-o", name]) as recorder:
             wait_for(name)
             time.sleep(random.Random(seed).uniform(0, 1.6))
             killed_ns = time.monotonic_ns()
