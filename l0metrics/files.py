@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from l0metrics.errors import DataError, UsageError
@@ -12,14 +13,20 @@ from l0metrics.errors import DataError, UsageError
 
 def check_output(path: Path, overwrite: bool) -> None:
     """Refuse a path that we could not write, or that would lose the user a file."""
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file, such as {path / 'run.l0m'}.")
     if path.exists() and not (overwrite and path.is_file()):
         raise UsageError(f"{path} exists. Choose another name, or replace it with overwrite=True (--overwrite).")
-    if not path.parent.is_dir():
-        raise UsageError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if not os.access(path.parent, os.W_OK):
-        raise UsageError(f"Cannot write {path}: this user may not write to {path.parent}.")
+    folder = (path.resolve() if path.is_symlink() else path).parent
+    if not folder.is_dir():
+        raise UsageError(f"Cannot write {path}: there is no folder {folder}.")
+    if not os.access(folder, os.W_OK):
+        raise UsageError(f"Cannot write {path}: this user may not write to {folder}.")
 
 
 def make_folder(path: Path) -> None:
@@ -31,13 +38,17 @@ def make_folder(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, overwrite: bool) -> Iterator[Path]:
-    """A draft to write, which takes the file's place only once it is whole."""
+    """A draft to write, which takes the file's place and permissions only once it is whole. A link stays one."""
     check_output(path, overwrite)
-    draft = path.with_name(f".{path.name[:100]}.{os.getpid()}.draft")
+    target = path.resolve()
+    draft = target.with_name(f".l0metrics-{os.urandom(8).hex()}.draft")
     try:
         draft.write_bytes(b"")
         yield draft
-        draft.replace(path)
+        check_output(path, overwrite)  # Another may have appeared meanwhile.
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror}.") from error
     finally:

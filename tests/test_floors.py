@@ -9,7 +9,7 @@ from importlib.util import resolve_name
 from tests.conftest import REPO
 
 FLOORS = [
-    {"errors", "table", "metric", "registry", "host", "text", "clock", "checks", "files", "gpu", "progress"},
+    {"errors", "table", "metric", "registry", "host", "text", "clock", "checks", "files", "gpu", "progress", "signals"},
     {"abi", "decode"},
     {"handles", "recording"},
     {"levelzero", "mdapi", "mock"},

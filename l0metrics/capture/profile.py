@@ -18,13 +18,14 @@ from l0metrics.capture.regions import Region, RegionLog, Sync, check_sync
 from l0metrics.capture.sampler import Sampler
 from l0metrics.capture.selection import Selection, What, select
 from l0metrics.capture.session import Output, Request, capturing, prepare_on
-from l0metrics.errors import ClosedError, Error, RecordedWarning, UsageError, warn
+from l0metrics.errors import ClosedError, Error, NotFoundError, RecordedWarning, UsageError, warn
 from l0metrics.handles import torch_xpu
 from l0metrics.handles.device import Device
 from l0metrics.handles.group import MetricGroup
 from l0metrics.handles.runtime import Runtime
 from l0metrics.recording.format import RunInfo
 from l0metrics.recording.recording import Recording
+from l0metrics.signals import uninterrupted
 
 if TYPE_CHECKING:
     from l0metrics.mock import MockGpu
@@ -88,7 +89,7 @@ class Profile:
         if self._recording is None or self._capture is None:
             raise UsageError("This profile has not started. Use it in a `with` block, or call start().")
         if self._process == os.getpid():
-            with self._changing:  # Another thread's stop() would close the file under us.
+            with uninterrupted(), self._changing:  # Another thread's stop() would close the file under us.
                 if self._cleanup:
                     self._capture.save()
         return self._recording
@@ -109,8 +110,11 @@ class Profile:
             if self._recording is not None:
                 raise UsageError("This profile has already started. Call l0metrics.profile() for another one.")
             self._process = os.getpid()
-            output = cleanup.enter_context(Output(self._output, self._overwrite))
-            if recorded := self._recorded_by():
+            recorded = self._recorded_by()
+            # The recorder may be writing the very file that we are asked for.
+            taken = recorded and self._output and recorded.resolve() == self._output.resolve()
+            output = cleanup.enter_context(Output(None if taken else self._output, self._overwrite))
+            if recorded:
                 self._log.auto_sync = regions.wait_for_torch
                 self._capture = cleanup.enter_context(Guest(recorded, output))
             else:
@@ -125,8 +129,7 @@ class Profile:
     def stop(self) -> Recording:
         """Wait for the GPU, save everything and release the counters. Raises if capture had ended early."""
         if self._release() and self._capture:
-            with self.recording._read():  # Holds on to the finished file, should another profile replace it.
-                self._pass_on_warnings()
+            self._pass_on_warnings()
             if self._capture.failure:
                 raise self._capture.failure
         return self.recording
@@ -172,12 +175,25 @@ class Profile:
         if self._process != os.getpid():
             return False
         with self._changing:
-            cleanup, self._cleanup = self._cleanup, None
-            if cleanup is None:
+            if self._cleanup is None:
                 return False
-            with cleanup:
+            try:
                 self._log.wait(self._log.sync)
+            finally:
+                with uninterrupted():
+                    self._finish()
         return True
+
+    def _finish(self) -> None:
+        cleanup, self._cleanup = self._cleanup, None
+        if cleanup is None:  # A signal's handler has stopped us while we waited.
+            return
+        cleanup.close()
+        try:
+            with self.recording._read():  # Holds on to the finished file, should another profile replace it.
+                pass
+        except NotFoundError:
+            warn(f"{self._output or 'The temporary recording'} was moved or deleted during the capture.")
 
     def _pass_on_warnings(self) -> None:
         assert self._capture is not None

@@ -101,7 +101,8 @@ class Recorder:
         with handling(STOPPING_SIGNALS, lambda number: stop.set()), ExitStack() as cleanup:
             output = cleanup.enter_context(self._output())
             (request,) = self._prepare(cleanup, RunInfo(rank=self.rank), self._election(cleanup), may_rerun=False)
-            _wait(stop, self.delay_ns / 1e9)
+            if _wait(stop, self.delay_ns / 1e9):
+                return Outcome(failure=Error("Stopped before the recording had begun, so nothing was written."))
             sampler = self._start(cleanup, request, output, cleanup.enter_context(Inbox()))
             deadline = time.monotonic() + (float("inf") if self.duration_ns is None else self.duration_ns / 1e9)
             while not sampler.failure and not _wait(stop, min(deadline - time.monotonic(), _WATCH_SECONDS)):

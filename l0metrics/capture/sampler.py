@@ -17,6 +17,7 @@ from l0metrics.gpu import DeviceInfo
 from l0metrics.handles.streamer import Streamer
 from l0metrics.recording.format import RunInfo
 from l0metrics.recording.writer import Writer
+from l0metrics.signals import uninterrupted
 from l0metrics.table import Column
 
 _GRACE_NS = 200_000_000  # The kernel hands reports over every few milliseconds, and may be late.
@@ -158,7 +159,7 @@ class Sampler:
 
     def _guarded(self, step: Callable[[int], object]) -> int:
         """Run a step unless capture has ended, and return its time. A failure keeps what was captured before it."""
-        with self._lock:
+        with uninterrupted(), self._lock:  # What a step has taken from a buffer is nowhere else.
             now_ns = self._clock.now_ns()
             if self.failure is None and not self._finished:
                 try:
@@ -166,7 +167,11 @@ class Sampler:
                 except Exception as failure:
                     self.failure = failure
                     self._log.now_ns = None
-                    with suppress(Error):
-                        self._writer.warn(f"Capture ended early: {failure}")
-                        self._commit(now_ns)
+                    self._rescue(now_ns)
             return now_ns
+
+    def _rescue(self, now_ns: int) -> None:
+        if self._writer.published:  # A capture that never began must not replace an old file.
+            with suppress(Error):
+                self._writer.warn(f"Capture ended early: {self.failure}")
+                self._commit(now_ns)

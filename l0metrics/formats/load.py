@@ -10,7 +10,7 @@ from pathlib import Path
 from l0metrics import checks
 from l0metrics.errors import NotFoundError, UsageError
 from l0metrics.formats.unitrace import DEVICE_FILE, import_metrics
-from l0metrics.recording.format import is_logged
+from l0metrics.recording.logs import is_logged
 from l0metrics.recording.reader import File
 from l0metrics.recording.recording import Recording
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from l0metrics.errors import ClosedError, DeviceLostError, Error, UnsupportedError
 from l0metrics.handles.machine import Machine
+from l0metrics.signals import uninterrupted
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -34,7 +35,7 @@ class Lifetime:
     def end(self) -> None:
         if self.process != os.getpid():
             return  # A forked child must leave its parent's streams alone.
-        with self.machine.lock:
+        with uninterrupted(["SIGINT"]), self.machine.lock:  # Nothing would finish a release that was cut short.
             if self.over:
                 return
             self.over = True

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -96,16 +94,6 @@ def stored_data() -> Iterator[None]:
         yield
     except (Error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise Damage(str(error)) from error
-
-
-def logs_of(path: Path) -> list[Path]:
-    """SQLite's log and its index. They lie beside a file for as long as that can change."""
-    return [Path(f"{path.resolve()}{suffix}") for suffix in ("-wal", "-shm")]
-
-
-def is_logged(path: Path) -> bool:
-    """Without its index a log is useless to a reader that may not write, but the file is whole by itself."""
-    return all(os.access(log, os.R_OK) for log in logs_of(path))
 
 
 def row_type(metrics: Sequence[Metric]) -> np.dtype[Any]:

@@ -21,8 +21,8 @@ from l0metrics.recording.format import (
     SCHEMA,
     VERSION,
     Damage,
-    is_logged,
 )
+from l0metrics.recording.logs import is_logged
 from l0metrics.recording.runs import Run, Tables
 
 MOST_RUNS = 100_000
@@ -45,6 +45,8 @@ class File:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.name = str(path)
+        self.identity: object = None
+        """What the first read found, by which later ones tell that another recording has taken the name."""
         self._accesses: dict[int, _Access] = {}
         self.close = weakref.finalize(self, _release, self._accesses)
 
@@ -71,12 +73,19 @@ class File:
             connection, logged = self._connect()
             with ExitStack() as scope:
                 runs = self._runs(scope.enter_context(closing(connection)))
+                self._check_identity(runs[0])
                 # A finished file stays open, so that we keep its contents even if it is replaced. An unfinished
                 # one does not: its writer could not merge the log while a reader is connected.
-                if not logged:
+                if not logged and runs[-1].complete:  # A file that was renamed has left its log behind.
                     access.cleanup.push(scope.pop_all())
                     access.finished = runs
                 yield runs
+
+    def _check_identity(self, first: Run) -> None:
+        found = self.path.stat().st_ino, first.start_ns, first.info
+        self.identity = self.identity or found
+        if found != self.identity:
+            raise DataError(f"{self.name} has been replaced by another recording. Load it again to read that one.")
 
     def _connect(self) -> tuple[sqlite3.Connection, bool]:
         """A connection that writes nowhere, and whether the file has a log. Only then can it still change."""

@@ -14,11 +14,12 @@ from weakref import WeakSet
 import numpy as np
 
 from l0metrics.decode.frames import Buffer
-from l0metrics.errors import DataError
-from l0metrics.files import replacing
+from l0metrics.errors import DataError, UsageError
+from l0metrics.files import check_output, replacing
 from l0metrics.gpu import DeviceInfo
 from l0metrics.metric import Metric
-from l0metrics.recording.format import APPLICATION_ID, SCHEMA, VERSION, RunInfo, StreamInfo, logs_of, row_type, to_json
+from l0metrics.recording.format import APPLICATION_ID, SCHEMA, VERSION, RunInfo, StreamInfo, row_type, to_json
+from l0metrics.recording.logs import is_logged, logs_of, written_here
 from l0metrics.table import Column
 
 # Large pages suit blobs.
@@ -40,13 +41,13 @@ class Writer:
     """Appends runs to a new file. Nothing is visible or safe before `commit`. One thread may use it at a time."""
 
     def __init__(self, path: Path, *, overwrite: bool = False, temporary: bool = False) -> None:
-        self.path = path.absolute()
+        self.path = path.resolve()
         self._overwrite = overwrite
         self._temporary = temporary
         self._run = 0
         self._region_ids: dict[str, int] = {}
         # The file appears at the first commit, so it is never there without opening, nor replaces one for nothing.
-        self._published = False
+        self.published = False
         self._connection = sqlite3.connect(":memory:", check_same_thread=False)
         self._connection.executescript(_NEW_FILE)
         _ours.add(self)
@@ -97,13 +98,13 @@ class Writer:
         self._execute("UPDATE runs SET end_ns = ?, complete = ? WHERE id = ?", now_ns, complete, self._run)
         with self._explained():
             self._connection.commit()
-            if not self._published:
+            if not self.published:
                 self._publish(self._connection)
 
     def copy(self, source: sqlite3.Connection, *, complete: bool) -> None:
         """Replace the contents with those of another recording."""
         with self._explained():
-            source.backup(self._connection) if self._published else self._publish(source)
+            source.backup(self._connection) if self.published else self._publish(source)
             self._connection.execute("UPDATE runs SET complete = complete OR ?", (complete,))
             self._connection.commit()
 
@@ -120,6 +121,8 @@ class Writer:
             time.sleep(_CLOSING_PAUSE_SECONDS)
         self._connection.close()
         _ours.discard(self)
+        if self.published:
+            written_here.discard(self.path)
 
     def _publish(self, contents: sqlite3.Connection) -> None:
         with replacing(self.path, self._overwrite) as draft:
@@ -127,13 +130,28 @@ class Writer:
                 file.execute(f"PRAGMA synchronous = {'off' if self._temporary else 'normal'}")
                 contents.backup(file)
                 file.execute("PRAGMA journal_mode = wal")
+            check_output(self.path, self._overwrite)
+            self._check_unused()
             # The logs come first, since a reader takes a file without them for one that will never change.
             for log in logs_of(self.path):
                 log.unlink(missing_ok=True)  # An old file's, which SQLite would apply to ours.
                 log.touch()
         self._connection.close()
-        self._connection, self._published = sqlite3.connect(self.path, check_same_thread=False), True
+        written_here.add(self.path)
+        self._connection, self.published = sqlite3.connect(self.path, check_same_thread=False), True
         self._connection.executescript(_SETTINGS + _UNSAFE_SETTINGS * self._temporary)
+
+    def _check_unused(self) -> None:
+        """Another writer would lose all that it has, and take our logs for its own. A killed one's log is merged."""
+        if is_logged(self.path):
+            with closing(sqlite3.connect(self.path, timeout=1)) as old, suppress(sqlite3.DatabaseError):
+                try:
+                    old.executescript("PRAGMA locking_mode = exclusive; BEGIN EXCLUSIVE; COMMIT;")
+                except sqlite3.OperationalError as error:
+                    if "locked" in str(error):
+                        raise UsageError(
+                            f"{self.path} is still in use. Stop its capture, or choose another name."
+                        ) from None
 
     def _insert(self, table: str, *values: object) -> int:
         return self._execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", *values)
@@ -149,7 +167,8 @@ class Writer:
         except OSError as error:
             raise DataError(f"Cannot write {self.path}: {error.strerror}.") from error
         except sqlite3.OperationalError as error:
-            raise DataError(f"Cannot write {self.path}: {error}. Is the disk full?") from error
+            hint = " Is the disk full?" if "disk" in str(error) else ""
+            raise DataError(f"Cannot write {self.path}: {error}.{hint}") from error
 
 
 def _storable(text: str) -> str:
@@ -162,6 +181,7 @@ def _abandon_inherited() -> None:
     for writer in _ours:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(writer._connection))
     _ours.clear()
+    written_here.clear()
 
 
 _ours: WeakSet[Writer] = WeakSet()

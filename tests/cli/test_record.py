@@ -95,6 +95,32 @@ def test_a_profile_that_ends_within_the_delay_is_empty_and_not_the_old_file(shel
     assert (done.stdout, "still in its --delay" in done.stderr) == ("(all)\n", True)
 
 
+def test_a_profile_that_names_the_recorders_file_leaves_it_to_the_recorder(shell):
+    source = (
+        "import l0metrics as l0\nwith l0.profile(output='run.l0m', overwrite=True): pass\nwith l0.region('after'): pass"
+    )
+    assert shell("record", sys.executable, "-c", source).returncode == 0
+    assert l0.load("run.l0m").summary()["region"].tolist() == ["(all)", "after"]
+
+
+def test_a_profile_after_the_duration_says_so(shell):
+    source = """
+        import time, l0metrics as l0
+        while not l0.load("run.l0m").complete:
+            time.sleep(0.05)
+        l0.profile().start().stop()
+    """
+    done = shell("record", "--duration", "10ms", sys.executable, script(source))
+    assert "lacks its end" in done.stderr
+
+
+def test_stopping_within_the_delay_leaves_the_old_file(cli, monkeypatch):
+    Path("run.l0m").write_text("precious")
+    monkeypatch.setattr("time.sleep", lambda seconds: signal.raise_signal(signal.SIGTERM))
+    stopped = cli("record", "--overwrite", "--delay", "1min")
+    assert (stopped.exit_code, Path("run.l0m").read_text()) == (2, "precious")
+
+
 def test_delay_and_duration_cut_the_recording_but_not_the_program(shell):
     source = "import l0metrics as l0, time\nwith l0.region('long'): time.sleep(2)\nexit(3)"
     assert shell("record", "--delay", "0.9s", "--duration", "0.2s", sys.executable, "-c", source).returncode == 3
