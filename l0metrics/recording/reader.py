@@ -16,12 +16,7 @@ from pathlib import Path
 from shutil import rmtree
 
 from l0metrics.errors import ClosedError, DataError, NotFoundError
-from l0metrics.recording.format import (
-    APPLICATION_ID,
-    SCHEMA,
-    VERSION,
-    Damage,
-)
+from l0metrics.recording.format import APPLICATION_ID, SCHEMA, VERSION, Damage
 from l0metrics.recording.logs import is_logged
 from l0metrics.recording.runs import Run, Tables
 
