@@ -1,23 +1,32 @@
-"""Keeping signal handlers out of steps that must not stop halfway."""
+"""Taking over signals for the length of a block."""
 
 from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")  # Those that programs stop on.
 
 
+def numbers_of(names: Sequence[str]) -> list[int]:
+    """Those of the signals that exist here."""
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
+
+
+def handling(names: Sequence[str], handler: Callable[[int], None]) -> AbstractContextManager[None]:
+    """Catch those of the signals that are not ignored, as SIGHUP is under nohup."""
+    caught = [number for number in numbers_of(names) if signal.getsignal(number) is not signal.SIG_IGN]
+    return _redirected(caught, lambda number, _: handler(number))
+
+
 @contextmanager
 def uninterrupted(names: Sequence[str] = _ENDING_SIGNALS) -> Iterator[None]:
     """Put off the Python handlers of these signals until the block ends. A second Ctrl-C is not put off."""
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    if threading.current_thread() is not threading.main_thread():  # Handlers run in no other thread.
-        numbers = []
+    numbers = numbers_of(names) if threading.current_thread() is threading.main_thread() else []
     handlers: dict[int, Any] = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
     arrived: dict[int, FrameType | None] = {}
 
@@ -26,13 +35,18 @@ def uninterrupted(names: Sequence[str] = _ENDING_SIGNALS) -> Iterator[None]:
             handlers[number](number, frame)
         arrived[number] = frame
 
-    def deliver() -> None:
+    try:
+        with _redirected(handlers, put_off):
+            yield
+    finally:
         for number, frame in arrived.items():
             handlers[number](number, frame)
 
+
+@contextmanager
+def _redirected(numbers: Iterable[int], handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
     with ExitStack() as afterwards:
-        afterwards.callback(deliver)
-        for number, handler in handlers.items():
-            afterwards.callback(signal.signal, number, handler)
-            signal.signal(number, put_off)
+        for number in numbers:
+            afterwards.callback(signal.signal, number, signal.getsignal(number))
+            signal.signal(number, handler)
         yield

@@ -110,7 +110,7 @@ def _notes(runs: Sequence[Run], addresses: int, empty_regions: Sequence[str]) ->
         notes.append(f"No samples in {named}: the GPU was idle, or the region ended before they were read.")
     if lost := _overflows(runs):
         notes.append(f"Samples were dropped in {lost:,} reads; the GPU does not tell how many. Use a longer period.")
-    elif all(not run.info.imported for run in runs):
+    elif not any(run.info.imported for run in runs):
         notes.append("The driver reported no dropped samples.")
     if len({(run.info.host, run.info.rank) for run in runs if not run.info.imported}) > 1:
         notes.append("Several processes are added up, and each may have loaded its kernels at other addresses.")

@@ -6,11 +6,12 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from l0metrics.errors import NotFoundError, UsageError
+from l0metrics.signals import handling
 
 STOPPING_SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")
 _PASSED_ON = (*STOPPING_SIGNALS, "SIGUSR1", "SIGUSR2")
@@ -69,19 +70,6 @@ class Program:
             status = self._child.wait(None if timeout_ns is None else timeout_ns / 1e9)
             return 128 - status if status < 0 else status
         return None
-
-
-@contextmanager
-def handling(names: Sequence[str], handler: Callable[[int], None]) -> Iterator[None]:
-    """Catch those of the signals that exist here and are not ignored, as SIGHUP is under nohup."""
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    caught = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
-    before = {number: signal.signal(number, lambda received, _: handler(received)) for number in caught}
-    try:
-        yield
-    finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
 
 
 def _terminal_sent(number: int) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 from l0metrics.capture import cluster
 from l0metrics.capture.inbox import Inbox
 from l0metrics.capture.plan import describe, plan
-from l0metrics.capture.program import STOPPING_SIGNALS, Program, handling
+from l0metrics.capture.program import STOPPING_SIGNALS, Program
 from l0metrics.capture.sampler import Sampler
 from l0metrics.capture.selection import What, select
 from l0metrics.capture.session import Output, Request, capturing, pin_clocks, prepare_on
@@ -22,6 +22,7 @@ from l0metrics.errors import DriverError, Error, UsageError, warn
 from l0metrics.handles.runtime import Runtime
 from l0metrics.recording.format import RunInfo
 from l0metrics.recording.recording import Recording
+from l0metrics.signals import handling
 
 _POLL_SECONDS = 0.05
 _WATCH_SECONDS = 1.0

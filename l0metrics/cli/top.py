@@ -16,10 +16,10 @@ from rich.console import Console
 from rich.live import Live
 
 from l0metrics.capture.monitor import Monitor
-from l0metrics.capture.program import handling
 from l0metrics.cli import options, output
 from l0metrics.cli.dashboard import COVERAGE, Dashboard, plain_lines
 from l0metrics.formats.documents import document, rows_of
+from l0metrics.signals import handling
 from l0metrics.table import Table
 
 _TICK_SECONDS = 0.1  # How soon a signal or a resize shows.

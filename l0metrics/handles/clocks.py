@@ -19,6 +19,7 @@ from l0metrics.errors import DeviceLostError, DriverError, Error, PermissionDeni
 from l0metrics.handles.handle import Handle
 from l0metrics.handles.machine import Machine
 from l0metrics.host import Obstacle
+from l0metrics.signals import numbers_of
 
 if TYPE_CHECKING:
     from l0metrics.handles.device import Device
@@ -190,7 +191,7 @@ class _Pin:
 _held: list[_Pin] = []
 """Oldest first."""
 
-_FATAL_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_FATAL_SIGNALS = numbers_of(("SIGTERM", "SIGHUP"))
 
 
 @dataclass(frozen=True)

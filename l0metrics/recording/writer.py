@@ -143,15 +143,16 @@ class Writer:
 
     def _check_unused(self) -> None:
         """Another writer would lose all that it has, and take our logs for its own. A killed one's log is merged."""
-        if is_logged(self.path):
-            with closing(sqlite3.connect(self.path, timeout=1)) as old, suppress(sqlite3.DatabaseError):
-                try:
-                    old.executescript("PRAGMA locking_mode = exclusive; BEGIN EXCLUSIVE; COMMIT;")
-                except sqlite3.OperationalError as error:
-                    if "locked" in str(error):
-                        raise UsageError(
-                            f"{self.path} is still in use. Stop its capture, or choose another name."
-                        ) from None
+        if not is_logged(self.path):
+            return
+        with closing(sqlite3.connect(self.path, timeout=1)) as old:
+            try:
+                old.executescript("PRAGMA locking_mode = exclusive; BEGIN EXCLUSIVE; COMMIT;")
+            except sqlite3.DatabaseError as error:  # A damaged file is ours to replace.
+                if "locked" in str(error):
+                    raise UsageError(
+                        f"{self.path} is still in use. Stop its capture, or choose another name."
+                    ) from None
 
     def _insert(self, table: str, *values: object) -> int:
         return self._execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", *values)
